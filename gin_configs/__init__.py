@@ -1,0 +1,1 @@
+"""The gin files that ship with the package."""

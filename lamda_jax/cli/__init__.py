@@ -1,0 +1,1 @@
+"""The `lamda` command: argument parsing and printing."""

@@ -1,0 +1,20 @@
+"""The errors that the command line reports without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The message names it and the cause; `lamda` exits with 2."""
+
+
+class RunError(RuntimeError):
+    """Work that had started could not go on. The message says what is left; `lamda` exits with 1."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to end an error about an unknown `name` with: the closest known name, or all of them."""
+    by_lower_case = {option.lower(): option for option in known}
+    if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]}?"
+    return f"Choose from: {', '.join(sorted(by_lower_case.values()))}."

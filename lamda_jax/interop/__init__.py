@@ -1,0 +1,1 @@
+"""Hugging Face and T5X, in and out."""

@@ -1,0 +1,1 @@
+"""The one decoder: its config, layers, attention, head and sharding rules."""

@@ -1,0 +1,57 @@
+"""Small files in folders that may be on object storage."""
+
+import json
+import os
+from typing import Any
+
+from etils import epath
+
+from lamda_jax.errors import InputError
+
+
+def is_remote(path: epath.PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+    return epath.Path(path) if is_remote(path) else epath.Path(path).expanduser().resolve()
+
+
+def write_whole(path: epath.Path, content: bytes) -> None:
+    """Writes a file so that a reader, a kill or a full disk meets the old content or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_remote(path):  # An object appears whole or not at all, and cannot be renamed.
+        path.write_bytes(content)
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: epath.Path, value: Any) -> None:
+    write_whole(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: epath.Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+
+
+def read_versioned(path: epath.Path, version: int) -> dict[str, Any]:
+    """Reads one of our own JSON files, and refuses one that a later release wrote."""
+    content = read_json(path)
+    found = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(found, int):
+        raise InputError(f"{path} has no format_version, so lamda-jax did not write it.")
+    if found > version:
+        raise InputError(
+            f"{path} has format version {found} and this release reads {version}. Upgrade lamda-jax."
+        )
+    return content

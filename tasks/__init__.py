@@ -1,0 +1,1 @@
+"""SeqIO sources, tasks and mixtures."""
