@@ -1,0 +1,271 @@
+"""The rows of one file, format by format. Each reader yields a row's number and its value."""
+
+import collections
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import json
+import re
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from typing import IO, Any, NamedTuple
+
+from etils import epath
+
+from lamda_jax.data.files import File, is_gzipped
+from lamda_jax.errors import InputError
+
+Rows = Iterator[tuple[int, Any]]
+
+LONGEST_ROW = 1 << 28
+_BLOCK = 1 << 20
+_TITLE_ROWS = 20
+_NOT_SPACE = re.compile(r"\S")
+
+
+class Part(NamedTuple):
+    """One of `total` parts that between them hold each row of a file once."""
+
+    number: int = 0
+    total: int = 1
+
+    def of(self, rows: Iterable[Any]) -> Iterator[Any]:
+        return itertools.islice(rows, self.number, None, self.total)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    try:
+        with epath.Path(path).open("rb") as stream:
+            yield gzip.GzipFile(fileobj=stream) if is_gzipped(path) else stream
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+
+
+@contextlib.contextmanager
+def _opened_text(path: str) -> Iterator[IO[str]]:
+    with _opened(path) as stream:
+        try:
+            yield io.TextIOWrapper(stream, encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            stream.seek(0)
+            for number, line in enumerate(stream, 1):
+                _decoded(line, path, number)  # Raises, with the row.
+            raise
+
+
+def _decoded(line: bytes, path: str, number: int) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path}, row {number}: the text is not UTF-8 ({error.reason}). Save the file as UTF-8."
+        ) from None
+
+
+def _too_long(path: str, number: int) -> InputError:
+    return InputError(f"{path}, row {number}: the row is longer than {LONGEST_ROW >> 20} MB.")
+
+
+def _lines(stream: IO[str], path: str) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_ROW), ""), 1):
+        if len(line) == LONGEST_ROW:
+            raise _too_long(path, number)
+        yield line
+
+
+def text_lines(path: str) -> Rows:
+    with _opened_text(path) as stream:
+        for number, line in enumerate(_lines(stream, path), 1):
+            if line.strip():
+                yield number, line.removesuffix("\n")
+
+
+def text_sections(path: str, size: int) -> Rows:
+    """Sections end at the first blank line after `size` characters, or the first line's end after twice that."""
+    with _opened_text(path) as stream:
+        lines: list[str] = []
+        first, length = 1, 0
+        for number, line in enumerate(_lines(stream, path), 1):
+            lines.append(line)
+            length += len(line)
+            if length >= (size if line.isspace() else 2 * size):
+                yield first, "".join(lines)
+                lines, first, length = [], number + 1, 0
+        if lines:
+            yield first, "".join(lines)
+
+
+def is_json_lines(path: str) -> bool:
+    """Whether the first row is an object or string on a line of its own, whatever the file's name says."""
+    with _opened(path) as stream:
+        head = stream.read(_BLOCK).removeprefix(b"\xef\xbb\xbf").lstrip()
+        if head[:1] not in (b"{", b'"'):
+            return False
+        first, _, rest = (head + stream.readline(LONGEST_ROW) + stream.read(1024)).partition(b"\n")
+    try:
+        json.loads(first)
+    except (ValueError, RecursionError):
+        return False
+    return bool(rest.strip())
+
+
+def json_lines(file: File, part: Part, *, exact_rows: bool) -> Rows:
+    """A part of a plain file is a range of bytes, whose rows count from its start unless `exact_rows`."""
+    path = file.path
+    with _opened(path) as stream:
+        lines: Iterator[bytes] = iter(lambda: stream.readline(LONGEST_ROW), b"")
+        if is_gzipped(path) or part.total == 1:
+            numbered = part.of(enumerate(lines, 1))
+        else:
+            start, stop = (file.size * n // part.total for n in (part.number, part.number + 1))
+            before = 0
+            while exact_rows and stream.tell() < start:
+                before += bool(stream.readline())
+            if start:  # The line that crosses into a range belongs to the range before.
+                stream.seek(start - 1)
+                stream.readline()
+            numbered = enumerate(
+                iter(lambda: next(lines, b"") if stream.tell() < stop else b"", b""), before + 1
+            )
+        for number, line in numbered:
+            if len(line) == LONGEST_ROW:
+                raise _too_long(path, number)
+            if text := _decoded(line, path, number).removeprefix("\ufeff").strip():
+                try:
+                    yield number, json.loads(text)
+                except (ValueError, RecursionError) as error:
+                    raise _broken_json(path, number, error) from None
+
+
+def _broken_json(path: str, number: int, error: Exception) -> InputError:
+    cause = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+    return InputError(f"{path}, row {number}: not valid JSON: {cause}.")
+
+
+def json_values(path: str) -> Rows:
+    """The items of an array, or values that follow one another, without holding the file in memory."""
+    decode = json.JSONDecoder().raw_decode
+    with _opened_text(path) as stream:
+        text, at = "", 0
+
+        def peek() -> str:
+            nonlocal text, at
+            while not (found := _NOT_SPACE.search(text, at)):
+                text, at = stream.read(_BLOCK), 0
+                if not text:
+                    return ""
+            at = found.start()
+            return found[0]
+
+        in_array = peek() == "["
+        at += in_array
+        for number in itertools.count(1):
+            if peek() == ("]" if in_array else ""):
+                break
+            while True:
+                try:
+                    value, at = decode(text, at)
+                    break
+                except (ValueError, RecursionError) as error:
+                    # A value that the end of the buffer cut off fails there, or inside an open string.
+                    cut = getattr(error, "pos", -99) > len(text) - 16 or "Unterminated" in str(error)
+                    if len(text) - at >= LONGEST_ROW:
+                        raise _too_long(path, number) from None
+                    if not (cut and (more := stream.read(max(_BLOCK, len(text) - at)))):
+                        raise _broken_json(path, number, error) from None
+                    text, at = text[at:] + more, 0
+            yield number, value
+            if in_array and peek() != "]":
+                if peek() != ",":
+                    raise _broken_json(path, number, ValueError("neither ',' nor ']' follows it"))
+                at += 1
+        at += in_array
+        if peek():
+            raise InputError(f"{path}: not valid JSON: more follows the end of the array.")
+
+
+def table_rows(path: str, separator: str, known: Collection[str]) -> Rows:
+    """CSV or TSV, numbered as a spreadsheet shows it. A column called one of `known` marks the header."""
+    csv.field_size_limit(LONGEST_ROW)
+    with _opened_text(path) as stream:
+        head = list(itertools.islice(_lines(stream, path), 5 * _TITLE_ROWS))
+    separator, skipped = _find_header(head, separator, known)
+    # Programs write tab-separated text with its quotes as they are; spreadsheets quote as in CSV.
+    quoted = separator != "\t" or _is_well_quoted(path, separator)
+    rows = itertools.islice(_cells(path, separator, quoted), skipped, None)
+    number, header = next(rows, (0, []))
+    header = [name.strip() for name in header]
+    if twice := [name for name, count in collections.Counter(header).items() if name and count > 1]:
+        raise InputError(f"{path}, row {number}: two columns are called {twice[0]}.")
+    width = max((index + 1 for index, name in enumerate(header) if name), default=0)
+    for number, cells in rows:
+        if not "".join(cells).strip():
+            continue
+        if "".join(cells[len(header) :]).strip() or len(cells) < width:
+            raise InputError(
+                f"{path}, row {number}: {len(cells)} cell(s) under a header of {len(header)}. "
+                f"Put quotes around text that holds {separator!r} or a line break."
+            )
+        yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _cells(path: str, separator: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+    with _opened_text(path) as stream:
+        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        number = 0
+        try:
+            reader = csv.reader(_lines(stream, path), delimiter=separator, quoting=quoting, strict=True)
+            for number, cells in enumerate(reader, 1):
+                yield number, cells
+        except csv.Error as error:
+            raise InputError(f"{path}, row {number + 1}: a quote is out of place ({error}).") from None
+
+
+def _is_well_quoted(path: str, separator: str) -> bool:
+    try:
+        collections.deque(_cells(path, separator, quoted=True), maxlen=0)
+    except InputError:
+        return False
+    return True
+
+
+def _find_header(head: list[str], usual: str, known: Collection[str]) -> tuple[str, int]:
+    """The separator, and how many rows stand above the header."""
+    candidates = []
+    for separator in dict.fromkeys([usual, ",", ";", "\t", "|"]):
+        rows = list(csv.reader(head, delimiter=separator))
+        widths = [len(cells) for cells in rows]
+        for index, cells in enumerate(rows[:_TITLE_ROWS]):
+            if names := [cell.strip().lower() for cell in cells if cell.strip()]:
+                below = [len(row) for row in rows[index + 1 :] if "".join(row).strip()]
+                fit = below.count(widths[index]) / len(below) if below else 0
+                is_table = len(names) > 1 and fit > 0.5
+                is_known = any(name in known for name in names)
+                # A title fills one cell. Failing a known name, the header is the first row that fills more.
+                full = 2 * len(names) > widths[index]
+                candidates.append(
+                    ((is_known or (is_table and full), -index, is_known, is_table), separator, index)
+                )
+    _, separator, index = max(candidates, key=lambda candidate: candidate[0], default=((), usual, 0))
+    return separator, index
+
+
+def parquet_rows(path: str, part: Part) -> Rows:
+    import pyarrow
+    import pyarrow.parquet
+
+    with _opened(path) as stream:
+        try:
+            table = pyarrow.parquet.ParquetFile(stream, buffer_size=_BLOCK, pre_buffer=False)
+            sizes = [table.metadata.row_group(group).num_rows for group in range(table.num_row_groups)]
+            firsts = list(itertools.accumulate(sizes, initial=1))
+            by_group = len(sizes) >= part.total
+            for group in part.of(range(len(sizes))) if by_group else range(len(sizes)):
+                batches = table.iter_batches(256, row_groups=[group], use_threads=False)
+                rows = enumerate((row for batch in batches for row in batch.to_pylist()), firsts[group])
+                yield from rows if by_group else part.of(rows)
+        except pyarrow.ArrowException as error:
+            raise InputError(f"{path} is not a readable Parquet file: {error}") from None
