@@ -1,0 +1,45 @@
+"""Matrix products at the precision that their inputs promise, in the layouts that are fast."""
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+KEPT = "kept for the backward pass"
+
+
+def einsum(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:
+    """A product in the type of `left`, accumulated in float32. Accelerators round float32 unless told not to."""
+    precision = jax.lax.Precision.HIGHEST if left.dtype == jnp.float32 else None
+    right = right.astype(left.dtype)
+    return jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32).astype(
+        dtype
+    )
+
+
+def transposed(matrix: Float[Array, "*batch m n"]) -> Float[Array, "*batch n m"]:
+    """On CPUs a real copy, which XLA cannot fold into the next product: its fast kernel needs row-major rows."""
+    return jax.lax.platform_dependent(matrix.mT, cpu=jax.lax.optimization_barrier, default=lambda same: same)
+
+
+def dense(x: Float[Array, "*batch m"], weight: Float[Array, "m n"]) -> Float[Array, "*batch n"]:
+    flat = _dense(x.reshape(-1, x.shape[-1]), weight.astype(x.dtype))
+    return checkpoint_name(flat, KEPT).reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def _dense(x: Float[Array, "t m"], weight: Float[Array, "m n"]) -> Float[Array, "t n"]:
+    return einsum("tm,mn->tn", x, weight, x.dtype)
+
+
+def _dense_backward(inputs: tuple[Array, Array], d_out: Float[Array, "t n"]) -> tuple[Array, Array]:
+    x, weight = inputs
+    if x.shape[1] <= d_out.shape[1]:  # Transpose the narrower of the two.
+        d_weight = einsum("mt,tn->mn", transposed(x), d_out, x.dtype)
+    else:
+        d_weight = transposed(einsum("nt,tm->nm", transposed(d_out), x, x.dtype))
+    return einsum("tn,mn->tm", d_out, weight, x.dtype), d_weight
+
+
+_dense.defvjp(lambda x, weight: (_dense.fun(x, weight), (x, weight)), _dense_backward)
