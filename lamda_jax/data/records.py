@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from lamda_jax.data import catalogs, files, formats
+from lamda_jax.data.files import File
 from lamda_jax.data.formats import Part, Rows
 from lamda_jax.data.tokenizer import Message
 from lamda_jax.errors import InputError, suggestion
@@ -55,17 +56,17 @@ class Reader:
         if self.format not in (None, *FORMATS):
             raise InputError(f"There is no format {self.format}. {suggestion(str(self.format), FORMATS)}")
 
-    def files(self, location: str) -> list[files.File]:
+    def list_files(self, location: str) -> list[File]:
         return files.data_files(location, any_suffix=self.format is not None)
 
-    def format_of(self, file: files.File) -> str:
+    def format_of(self, file: File) -> str:
         if not (found := self.format or files.format_of(file.path)):
             raise InputError(
                 f"The format of {file.path} is unknown. End its name in one of {', '.join(files.SUFFIXES)}."
             )
         return "lines" if found == "text" and self.lines else found
 
-    def read(self, origin: files.File | str, part: Part, *, exact_rows: bool = True) -> Iterator[Record]:
+    def read(self, origin: File | str, part: Part, *, exact_rows: bool = True) -> Iterator[Record]:
         """Part of a file or of a named data set. Without `exact_rows`, a part's rows may count from its start."""
         if isinstance(origin, str):
             name = origin if part.total == 1 else f"{origin}, shard {part.number + 1}"
@@ -75,7 +76,7 @@ class Reader:
         for number, value in rows:
             yield self._record(value, f"{name}, row {number}")
 
-    def _rows(self, file: files.File, part: Part, exact_rows: bool) -> Rows:
+    def _rows(self, file: File, part: Part, exact_rows: bool) -> Rows:
         known = _USUAL_COLUMNS | {name.strip().lower() for name in self.columns.values()}
         match self.format_of(file):
             case "json" if formats.is_json_lines(file.path):
@@ -117,7 +118,7 @@ def read_records(
         format: One of `FORMATS`, for files whose names do not say it.
     """
     reader, location = Reader(columns or {}, format, lines), os.fspath(location)
-    for origin in [location] if catalogs.is_named(location) else reader.files(location):
+    for origin in [location] if catalogs.is_named(location) else reader.list_files(location):
         yield from reader.read(origin, Part())
 
 
