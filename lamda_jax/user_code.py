@@ -12,7 +12,7 @@ from lamda_jax.errors import InputError
 
 
 def import_user_code(name: str) -> ModuleType:
-    """Imports a file or a module, once. A file can import its neighbours; a module may be in the working folder."""
+    """Imports a file or module once. A file sees its neighbours; a module may be in the working folder."""
     path = _locate(name)
     try:
         if not _is_file(name):

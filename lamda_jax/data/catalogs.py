@@ -1,9 +1,12 @@
 """Data sets by name: `hf://allenai/c4?config=en` and `tfds://c4/en`."""
 
+import contextlib
 import functools
 import os
 import sys
 import urllib.parse
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from lamda_jax.data.formats import Part, Rows
@@ -33,18 +36,40 @@ def local_folder(location: str) -> str | None:
     return name if catalog == "hf" and name.startswith(("/", ".")) else None
 
 
+def name_without_place(location: str) -> str:
+    """The name with its options, less what says only where its files are kept."""
+    catalog, name, options = parse(location)
+    if catalog == "tfds":
+        options.pop("data_dir", None)
+    query = urllib.parse.urlencode(sorted(options.items()))
+    return f"{catalog}://{'' if local_folder(location) else name}?{query}"
+
+
 def keep_tensorflow_to_itself() -> None:
     """Imports TensorFlow with no accelerator, and with no calls to Google that the user did not ask for."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    os.environ.setdefault("NO_GCE_CHECK", "true")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault(
+        "TF_ENABLE_ONEDNN_OPTS", "0"
+    )  # It computes nothing here, and would announce itself.
     is_first = "tensorflow" not in sys.modules
     import tensorflow as tf
     from tensorflow_datasets.core.utils import gcs_utils
 
     gcs_utils._is_gcs_disabled = True  # TFDS looks for a data set's description in its public bucket.
     if is_first:
-        for kind in ("GPU", "TPU"):
-            tf.config.set_visible_devices([], kind)
+        with _stderr_closed():  # Finding no GPU is logged as an error, whatever the log level.
+            for kind in ("GPU", "TPU"):
+                tf.config.set_visible_devices([], kind)
+
+
+@contextlib.contextmanager
+def _stderr_closed() -> Iterator[None]:
+    with os.fdopen(os.dup(2)) as stderr, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
 
 
 def part_count(location: str) -> int:
@@ -96,7 +121,7 @@ def _open_hugging_face(name: str, options: dict[str, str]) -> Any:
     datasets.disable_progress_bars()
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # A request to a host that the user did not name.
     config = options.pop("config", None)
-    if name.startswith(("/", ".")) and not os.path.isdir(name):  # noqa: PTH112
+    if name.startswith(("/", ".")) and not Path(name).is_dir():  # Or it would be looked for on the hub.
         raise FileNotFoundError("there is no such folder.")
     return datasets.load_dataset(name, config, streaming=True, **options)
 

@@ -1,5 +1,6 @@
 """Which files a location names, and whether they have changed."""
 
+import base64
 import concurrent.futures
 import glob
 import hashlib
@@ -131,10 +132,16 @@ def content_digest(files: Sequence[File]) -> str:
 
 
 def _digest(file: File) -> str:
+    """The size and CRC-32C, as Cloud Storage reports them, so that a corpus can move into a bucket."""
     if storage.is_remote(file.path):
         return f"{file.size}/{file.version}"
+    import google_crc32c
+
+    checksum = google_crc32c.Checksum()
     try:
         with pathlib.Path(file.path).open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+            while block := stream.read(1 << 20):
+                checksum.update(block)
     except OSError as error:
         raise InputError(f"{file.path} cannot be read: {error.strerror}.") from None
+    return f"{file.size}/{base64.b64encode(checksum.digest()).decode()}"

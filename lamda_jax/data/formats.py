@@ -84,7 +84,7 @@ def text_lines(path: str) -> Rows:
 
 
 def text_sections(path: str, size: int) -> Rows:
-    """Sections end at the first blank line after `size` characters, or the first line's end after twice that."""
+    """A section ends at a blank line after `size` characters, or at any line's end after twice that."""
     with _opened_text(path) as stream:
         lines: list[str] = []
         first, length = 1, 0

@@ -67,7 +67,7 @@ class Reader:
         return "lines" if found == "text" and self.lines else found
 
     def read(self, origin: File | str, part: Part, *, exact_rows: bool = True) -> Iterator[Record]:
-        """Part of a file or of a named data set. Without `exact_rows`, a part's rows may count from its start."""
+        """Part of a file or a named data set. Without `exact_rows`, rows may count from the part's start."""
         if isinstance(origin, str):
             name = origin if part.total == 1 else f"{origin}, shard {part.number + 1}"
             rows = catalogs.rows(origin, part)
@@ -114,7 +114,7 @@ def read_records(
 
     Args:
         columns: Our name for a column to the file's, as in `{"text": "body"}`. `a.b` reaches into an object.
-        lines: Read a text file as a row for each line that is not blank, instead of one row. Both give `text`.
+        lines: Read each line of a text file that is not blank as a row. Otherwise the file is one row.
         format: One of `FORMATS`, for files whose names do not say it.
     """
     reader, location = Reader(columns or {}, format, lines), os.fspath(location)
@@ -172,7 +172,7 @@ def text_of(record: Record, field: str = "text") -> str:
 
 
 def messages_of(record: Record, field: str = "messages") -> list[Message]:
-    """A list of `role` and `content` (or ShareGPT's `from` and `value`), or of strings that the user begins."""
+    """Turns with `role` and `content`, or ShareGPT's `from` and `value`, or strings from the user first."""
     turns = record.field(field)
     if isinstance(turns, str):  # A table's cell.
         try:

@@ -1,0 +1,105 @@
+"""Tokens in ArrayRecord files. A record is a block of tokens, then a bit for each that starts a document."""
+
+import bisect
+import collections
+import itertools
+import os
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+from etils import epath
+
+from lamda_jax import storage
+from lamda_jax.errors import RunError
+
+BLOCK = 1024
+_OPEN_FILES = 32
+
+
+def token_type(vocab_size: int) -> np.dtype:
+    return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
+
+
+def write_piece(path: epath.Path, documents: Sequence[np.ndarray]) -> None:
+    """The documents' type is their vocabulary's `token_type`."""
+    ends = np.cumsum([len(document) for document in documents])
+    tokens = np.zeros(-(-ends[-1] // BLOCK) * BLOCK, documents[0].dtype)
+    np.concatenate(documents, out=tokens[: ends[-1]])
+    starts = np.zeros(len(tokens), bool)
+    starts[0] = starts[ends[:-1]] = True
+    marks = np.packbits(starts).reshape(-1, BLOCK // 8)
+    with (
+        tempfile.TemporaryDirectory() as scratch
+    ):  # The store may be in a bucket, and must never hold a part.
+        local = Path(scratch, "piece")
+        try:
+            writer = ArrayRecordWriter(os.fspath(local), "group_size:1,uncompressed")
+            for block, bits in zip(tokens.reshape(-1, BLOCK), marks, strict=True):
+                writer.write(block.tobytes() + bits.tobytes())
+            writer.close()
+        except RuntimeError as error:
+            raise OSError(f"{local} could not be written: {error}") from None
+        storage.write_whole(path, local.read_bytes())
+
+
+class TokenStream:
+    """Pieces end to end, and again from the start for as long as it is read. Threads may share one."""
+
+    def __init__(self, pieces: Sequence[tuple[epath.Path, int]], vocab_size: int) -> None:
+        self._paths = [os.fspath(path) for path, _ in pieces]
+        self._offsets = list(itertools.accumulate((tokens for _, tokens in pieces), initial=0))
+        self._record = np.dtype([("tokens", token_type(vocab_size), BLOCK), ("starts", np.uint8, BLOCK // 8)])
+        self._readers: collections.OrderedDict[int, ArrayRecordReader] = collections.OrderedDict()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return self._offsets[-1]
+
+    def read(self, positions: Sequence[int], length: int) -> tuple[np.ndarray, np.ndarray]:
+        """A row of `length` tokens from each position, and which of them start a document."""
+        blocks: dict[int, list[int]] = collections.defaultdict(list)
+        copies = []  # Piece, offset in the blocks fetched from it, offset in the result, count.
+        for row, position in enumerate(positions):
+            done = 0
+            while done < length:
+                at = (position + done) % len(self)
+                piece = bisect.bisect_right(self._offsets, at) - 1
+                count = min(length - done, self._offsets[piece + 1] - at)
+                at -= self._offsets[piece]
+                copies.append((piece, len(blocks[piece]) * BLOCK + at % BLOCK, row * length + done, count))
+                blocks[piece] += range(at // BLOCK, (at + count - 1) // BLOCK + 1)
+                done += count
+        fetched = {piece: self._fetch(piece, wanted) for piece, wanted in blocks.items()}
+        tokens, starts = np.empty(len(positions) * length, np.int32), np.empty(len(positions) * length, bool)
+        for piece, at, to, count in copies:
+            tokens[to : to + count] = fetched[piece][0][at : at + count]
+            starts[to : to + count] = fetched[piece][1][at : at + count]
+        return tokens.reshape(-1, length), starts.reshape(-1, length)
+
+    def _fetch(self, piece: int, blocks: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            with self._lock:
+                raw = self._reader(piece).read(blocks)
+        except (RuntimeError, IndexError) as error:
+            raise RunError(
+                f"{self._paths[piece]} is missing or damaged ({error}). "
+                "Delete the store and prepare it again."
+            ) from None
+        records = np.frombuffer(b"".join(raw), self._record)
+        return records["tokens"].ravel(), np.unpackbits(records["starts"].ravel())
+
+    def _reader(self, piece: int) -> ArrayRecordReader:
+        if piece not in self._readers:
+            if len(self._readers) == _OPEN_FILES:
+                self._readers.popitem(last=False)[1].close()
+            # A bucket's latency is hidden by parallel requests; on a disk they only cost.
+            threads = "" if storage.is_remote(self._paths[piece]) else ",max_parallelism:0"
+            self._readers[piece] = ArrayRecordReader(
+                self._paths[piece], "readahead_buffer_size:0" + threads, file_reader_buffer_size=4096
+            )
+        self._readers.move_to_end(piece)
+        return self._readers[piece]

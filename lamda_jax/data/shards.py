@@ -1,0 +1,133 @@
+"""Data sets cut into shards."""
+
+import dataclasses
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from lamda_jax.data import catalogs, conversations, formats
+from lamda_jax.data.corpus import Dataset
+from lamda_jax.data.documents import Document, Shard
+from lamda_jax.data.files import File, is_gzipped
+from lamda_jax.data.formats import Part
+from lamda_jax.data.manifest import GROUP
+from lamda_jax.data.records import LONGEST_SECTION, Reader, Record, messages_of, text_of
+from lamda_jax.errors import InputError
+
+T = TypeVar("T")
+Span = tuple[File | str, Part]
+
+# These decide which document goes where, so they belong to the store's format.
+SMALLEST_SHARD, LARGEST_SHARD, USUAL_COUNT = 1 << 19, 1 << 26, 32
+STRIPE, MOST_STRIPES = 1 << 25, 8
+SECTIONS_OF_A_LONE_TEXT = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class DatasetShard:
+    reader: Reader
+    kind: str
+    spans: tuple[Span, ...]
+
+    def documents(self) -> Iterator[Document]:
+        try:
+            yield from (one for one in self._documents(exact_rows=False) if not one.is_blank)
+        except InputError:
+            # Only a broken row is worth counting the lines before its shard for.
+            for _ in self._documents(exact_rows=True):
+                pass
+            raise
+
+    def _documents(self, exact_rows: bool) -> Iterator[Document]:
+        parts = (self.reader.read(origin, part, exact_rows=exact_rows) for origin, part in self.spans)
+        records = itertools.chain.from_iterable(parts)
+        if self.kind == "forum":
+            yield from (Document(turns, thread) for thread, turns in conversations.forum_dialogs(records))
+            return
+        for record in records:
+            if self.kind == "irc":
+                yield from map(Document, conversations.irc_dialogs(text_of(record)))
+            elif self.kind == "dialogs" or (self.kind == "auto" and _is_dialog(record)):
+                yield Document(messages_of(record))
+            else:
+                yield Document(text_of(record))
+
+
+def _is_dialog(record: Record) -> bool:
+    return record.fields.get("messages") not in (None, "")
+
+
+def shards_of(datasets: Sequence[Dataset], seed: int) -> list[Shard]:
+    """In a shuffled order that spreads each data set evenly, so that a short run meets them all."""
+    placed = []
+    for dataset in datasets:
+        shards = shuffled(_cut(dataset, seed), seed)
+        placed += [(rank / len(shards), shard) for rank, shard in enumerate(shards)]
+    return [shard for _, shard in sorted(placed, key=lambda pair: pair[0])]
+
+
+def shuffled(items: Sequence[T], seed: int) -> list[T]:
+    draw = random.Random(
+        seed
+    ).random  # Python keeps `random()` the same in every release, but not `shuffle()`.
+    return sorted(items, key=lambda _: draw())
+
+
+def _cut(dataset: Dataset, seed: int) -> list[DatasetShard]:
+    reader = dataset.reader()
+    groups: list[list[Span]]
+    if catalogs.is_named(dataset.location):
+        total = catalogs.part_count(dataset.location)
+        groups = [[(dataset.location, Part(number, total))] for number in range(total)]
+    else:
+        files = reader.list_files(dataset.location)
+        if len(files) == 1:  # One long text must still give documents to hold out.
+            section = min(files[0].size // SECTIONS_OF_A_LONE_TEXT, LONGEST_SECTION)
+            reader = dataclasses.replace(
+                reader, section=section if dataset.kind != "irc" else LONGEST_SECTION
+            )
+        groups = list(_group_files(shuffled(files, seed), reader))
+    kind = dataset.kind
+    if kind == "auto" and groups:
+        first = next(reader.read(groups[0][0][0], groups[0][0][1]._replace(number=0)), None)
+        kind = "forum" if first and "parent_id" in first.fields and not _is_dialog(first) else kind
+    if kind == "forum":  # A reply may be anywhere, so the data set is read whole.
+        spans = [span for group in groups for span in group]
+        groups = [[span for span in spans if isinstance(span[0], str)]]
+        groups[0] += [(file, Part()) for file in sorted({one for one, _ in spans if isinstance(one, File)})]
+    return [DatasetShard(reader, kind, tuple(group)) for group in groups]
+
+
+def _group_files(files: Sequence[File], reader: Reader) -> Iterator[list[Span]]:
+    """Large files are cut and small ones joined."""
+    target = min(max(sum(file.size for file in files) // USUAL_COUNT, SMALLEST_SHARD), LARGEST_SHARD)
+    small: list[Span] = []
+    size = 0
+    for file in files:
+        if file.size <= target:
+            small.append((file, Part()))
+            if (size := size + file.size) >= target:
+                yield small
+                small, size = [], 0
+            continue
+        if (
+            reader.format_of(file) == "json"
+            and not is_gzipped(file.path)
+            and formats.is_json_lines(file.path)
+        ):
+            total = math.ceil(file.size / target)
+        else:  # Each stripe reads the whole file, which pays only where files are too few to fill the cores.
+            total = min(math.ceil(file.size / STRIPE), MOST_STRIPES) if len(files) < GROUP else 1
+        yield from ([(file, Part(number, total))] for number in range(total))
+    if small:
+        yield small
+
+
+def interleaved(shards: Sequence[Shard]) -> Iterator[Document]:
+    """A source's documents, taken in turn from a group of shards at a time."""
+    for first in range(0, len(shards), GROUP):
+        streams = [shard.documents() for shard in shards[first : first + GROUP]]
+        for turn in itertools.zip_longest(*streams):
+            yield from filter(None, turn)
