@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import Mapping
 
@@ -95,7 +96,10 @@ def _fill(request: Request, manifest: Manifest, shards: Shards) -> None:
     workers = min(request.corpus.workers or cores, max(sum(map(len, shards.values())), 1))
     total = sum(targets[name] - manifest.sources[name].tokens for name in shards)
     quiet = not (shards and logger.isEnabledFor(logging.INFO))
-    bar = tqdm.tqdm(desc="Preparing", total=total, unit=" tokens", unit_scale=True, disable=quiet)
+    pause = 0.1 if sys.stderr.isatty() else 30  # A log keeps every update.
+    bar = tqdm.tqdm(
+        desc="Preparing", total=total, unit=" tokens", unit_scale=True, disable=quiet, mininterval=pause
+    )
     saved = time.monotonic()
     with bar, jobs.runner(workers, bar.update) as run:
         try:

@@ -5,18 +5,20 @@ import functools
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from etils import epath
 
 from lamda_jax import storage
-from lamda_jax.data.batch import Batch
 from lamda_jax.data.manifest import MANIFEST_FILE, VALIDATION_FILE, Manifest
 from lamda_jax.data.pieces import TokenStream
 from lamda_jax.data.tokenizer import Tokenizer
 from lamda_jax.data.vocabulary import load_tokenizer
 from lamda_jax.errors import InputError
+
+if TYPE_CHECKING:  # Its annotations import JAX, which would double the start of every preparation worker.
+    from lamda_jax.data.batch import Batch
 
 logger = logging.getLogger(__name__)
 
@@ -55,19 +57,19 @@ def log_usage(rows: Sequence[Usage]) -> None:
             )
 
 
-def packed_rows(tokens: np.ndarray, starts: np.ndarray, start_id: int) -> Batch:
+def packed_rows(tokens: np.ndarray, starts: np.ndarray, start_id: int) -> "Batch":
     """Rows from `[rows, 1 + length]` tokens, whose first column is the token before each row."""
     starts = starts[:, 1:].copy()
     inputs = np.where(starts, np.int32(start_id), tokens[:, :-1])
     starts[:, 0] = True
     index = np.arange(starts.shape[1], dtype=np.int32)
-    return Batch(
-        decoder_input_tokens=inputs,
-        decoder_target_tokens=np.ascontiguousarray(tokens[:, 1:]),
-        decoder_loss_weights=np.ones(starts.shape, np.float32),
-        decoder_segment_ids=np.cumsum(starts, axis=1, dtype=np.int32),
-        decoder_positions=index - np.maximum.accumulate(index * starts, axis=1),
-    )
+    return {
+        "decoder_input_tokens": inputs,
+        "decoder_target_tokens": np.ascontiguousarray(tokens[:, 1:]),
+        "decoder_loss_weights": np.ones(starts.shape, np.float32),
+        "decoder_segment_ids": np.cumsum(starts, axis=1, dtype=np.int32),
+        "decoder_positions": index - np.maximum.accumulate(index * starts, axis=1),
+    }
 
 
 class TokenStore:
@@ -115,7 +117,7 @@ class TokenStore:
         for position in range(0, len(stream), chunk):
             yield stream.read([position], min(chunk, len(stream) - position))[0][0]
 
-    def validation(self, source: str, length: int) -> tuple[Batch, int]:
+    def validation(self, source: str, length: int) -> tuple["Batch", int]:
         """A source's held-out rows, the last one padded, and the UTF-8 bytes of the text that they cover."""
         entry = self._manifest.sources[source]
         stream = self._stream(source, [(VALIDATION_FILE, entry.validation_tokens)])
