@@ -43,12 +43,7 @@ class SentencePieceTokenizer:
     @functools.cached_property
     def control_ids(self) -> dict[str, int]:
         controls = filter(self._processor.is_control, range(self.vocab_size))
-        pieces = {self._processor.id_to_piece(token): token for token in controls}
-        return {
-            piece[2:-2]: token
-            for piece, token in pieces.items()
-            if piece == base.control_spelling(piece[2:-2])
-        }
+        return base.controls_among({self._processor.id_to_piece(token): token for token in controls})
 
     @property
     def has_dialog_format(self) -> bool:
@@ -77,7 +72,7 @@ class SentencePieceTokenizer:
         return type(self)(proto.SerializeToString())
 
     def encode(self, text: str) -> list[int]:
-        return self._processor.encode(base.utf8(text))
+        return self._processor.encode(base.whole_characters(text))
 
     def decode(self, tokens: Sequence[int]) -> str:
         # An embedding may have more rows than the vocabulary has pieces.
@@ -88,8 +83,10 @@ class SentencePieceTokenizer:
 
     def encode_pair(self, prompt: str, response: str) -> Example:
         # Alone, the response could gain a dummy space or lose a real one, so the two are normalised together.
-        head, whole = (self._processor.normalize(base.utf8(text)) for text in (prompt, prompt + response))
-        tail = whole[len(os.path.commonprefix([head, whole])) :]
+        head, whole = (
+            self._processor.normalize(base.whole_characters(text)) for text in (prompt, prompt + response)
+        )
+        tail = whole[len(os.path.commonprefix([head, whole])) :]  # noqa: RUF071
         return base.scoring_last(self.encode_prompt(prompt), self._verbatim.encode(tail))
 
     @functools.cached_property

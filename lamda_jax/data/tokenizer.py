@@ -91,6 +91,14 @@ def control_spelling(name: str) -> str:
     return f"<|{name}|>"
 
 
+def controls_among(special_tokens: dict[str, int]) -> dict[str, int]:
+    return {
+        piece[2:-2]: token
+        for piece, token in special_tokens.items()
+        if piece == control_spelling(piece[2:-2])
+    }
+
+
 def find_control(control_ids: dict[str, int], name: str) -> int:
     if name not in control_ids:
         raise InputError(
@@ -99,14 +107,21 @@ def find_control(control_ids: dict[str, int], name: str) -> int:
     return control_ids[name]
 
 
-def utf8(text: str) -> bytes:
+def whole_characters(text: str) -> str:
+    """The text itself. JSON can spell half of a surrogate pair, which no tokenizer can read."""
     try:
-        return text.encode()
+        text.encode()
     except UnicodeEncodeError as error:
         raise InputError(f"The text holds {text[error.start]!r}, which is half of a character.") from None
+    return text
 
 
-def check_roles(messages: Sequence[Message]) -> None:
+def check_dialog(tokenizer: Tokenizer, messages: Sequence[Message]) -> None:
+    if not tokenizer.has_dialog_format:
+        raise InputError(
+            "This model has no chat template and no turn marks, so it cannot read messages. "
+            "Give it plain prompts, or tune it on dialogs first."
+        )
     for number, message in enumerate(messages, 1):
         if (role := message["role"]) not in ROLES:
             raise InputError(f"Message {number} has the role {role!r}. {suggestion(str(role), ROLES)}")
@@ -118,12 +133,7 @@ def scoring_last(context: list[int], scored: list[int]) -> Example:
 
 def mark_turns(tokenizer: Tokenizer, messages: Sequence[Message], open_reply: bool) -> Example:
     """LaMDA's dialog format: the start token, then each turn as its role's mark, content and end of turn."""
-    if not tokenizer.has_dialog_format:
-        raise InputError(
-            "This model has no chat template and no turn marks, so it cannot read messages. "
-            "Give it plain prompts, or tune it on dialogs first."
-        )
-    check_roles(messages)
+    check_dialog(tokenizer, messages)
     marks = tokenizer.control_ids
     tokens, scored = [tokenizer.start_id], [False]
     for message in messages:

@@ -33,7 +33,7 @@ _UNLEARNABLE = {_SPACE, _TAB, "\u2585", "\0"}
 
 
 def train_vocabulary(texts: Iterable[str], vocab_size: int) -> SentencePieceTokenizer:
-    """A BPE vocabulary under which any text round-trips. Memory grows with the distinct words, not the text."""
+    """A BPE vocabulary under which any text round-trips. Memory grows only with the distinct words."""
     if vocab_size < SMALLEST:
         raise InputError(
             f"A vocabulary of {vocab_size} is too small: bytes and control tokens take {RESERVED}. "
@@ -126,7 +126,11 @@ def load_tokenizer(path: epath.PathLike) -> Tokenizer:
     if path.is_dir():
         if not (path / DESCRIPTION_FILE).exists():
             raise InputError(f"{path} holds no saved tokenizer. To use a SentencePiece model, name its file.")
-        storage.read_versioned(path / DESCRIPTION_FILE, FORMAT_VERSION)
+        description = storage.read_versioned(path / DESCRIPTION_FILE, FORMAT_VERSION)
+        if description["kind"] == "hub":
+            from lamda_jax.data.hub_tokenizer import PIPELINE_FILE, HubTokenizer
+
+            return HubTokenizer(storage.read_json(path / PIPELINE_FILE), **description["fields"])
         path /= MODEL_FILE
     if not path.exists():
         raise InputError(f"The vocabulary {path} does not exist.")
