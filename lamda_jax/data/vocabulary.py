@@ -27,9 +27,10 @@ CHARACTER_COVERAGE = 0.9999
 
 # No piece crosses from a word into the spaces after it. The bounds keep merging cheap in text without spaces.
 _WORD = re.compile(r" {0,64}[^ ]{1,256}| {1,64}")
-# The trainer gives these characters a meaning of its own, so in the text they are left to bytes.
-_SPACE, _TAB = "\u2581", "\x1f"
-_UNLEARNABLE = {_SPACE, _TAB, "\u2585", "\0"}
+# The trainer gives tabs and a few other characters meanings of its own. Tabs are learnt under a stand-in, and
+# the rest are left to bytes.
+_SPACE, _TAB = "\u2581", "\x1c"
+_UNLEARNABLE = {_SPACE, _TAB, "\u2585", "\x1f", "\0"}
 
 
 def train_vocabulary(texts: Iterable[str], vocab_size: int) -> SentencePieceTokenizer:

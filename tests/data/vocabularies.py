@@ -16,7 +16,7 @@ AWKWARD = [
     " ",
     "  two leading, two trailing  ",
     "a    run\n\n\n\tof\r\nwhite \n space\n",
-    "NUL \0, unit separator \x1f, BOM \ufeff, replacement \ufffd",
+    "NUL \0, separators \x1c\x1f, BOM \ufeff, replacement \ufffd",
     "a real \u2581 and \u2581\u2581two, and \u2585",
     "Übung ﬁn e\u0301 世界 안녕 مرحبا 😀",
     "in 1984,  42 of\n\n7",
