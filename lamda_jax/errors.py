@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """Work that had started could not go on. The message says what is left; `lamda` exits with 1."""
 
 
+class Stopped(RunError):
+    """A signal asked a run to stop, and it saved. `lamda` exits with 143, as a process that SIGTERM ended does."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to end an error about an unknown `name` with: the closest known name, or all of them."""
     by_lower_case = {option.lower(): option for option in known}

@@ -19,8 +19,6 @@ Weights = dict[str, Array]
 Hidden = Float[Array, "rows length d_model"]
 Attend = Callable[[Array, Array, Array], Array]
 
-_DEEPEST_UNROLLED = 8
-
 
 def initial_weights(config: ModelConfig, key: Array) -> Weights:
     """Call it under `jit` with `weight_shardings`, and no device holds more than its share."""
@@ -102,8 +100,6 @@ class Decoder(nnx.Module):
             else None
         )
         scan = self.execution.scan_layers
-        if scan is None:
-            scan = self.config.num_layers > _DEEPEST_UNROLLED
         apply = jax.checkpoint(lambda x, layer: layer(x, turn, attend), policy=keep, prevent_cse=not scan)
 
         x, layers = self.embed(tokens), jax.tree.map(lambda stack: stack[:depth], self.layers)

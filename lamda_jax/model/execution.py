@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -14,20 +16,24 @@ from lamda_jax.model.sharding import MeshShape, sharding
 
 _CHOICES = {"dtype": ("auto", "float32", "bfloat16"), "remat": ("elementwise", "layer")}
 
-# Lets XLA's CPU kernel library take a matmul together with the arithmetic around it, and spread a batch of
-# small matmuls over the cores. Attention tiles run twice as fast.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT,LIBRARY_FUSION_TYPE_REDUCE"}
+
+def keep_compilations() -> None:
+    """Turns on JAX's persistent cache, in the user's cache folder, unless they have set it up themselves."""
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lamda-jax" / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Execution:
-    mesh_shape: MeshShape = dataclasses.field(default_factory=MeshShape)
+    mesh_shape: MeshShape = MeshShape()
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of matmuls and activations. `auto` is bfloat16 on accelerators and float32 on CPUs."""
     remat: Literal["elementwise", "layer"] = "elementwise"
     """What the backward pass computes again: all but the matmuls and attention, or whole layers."""
-    scan_layers: bool | None = None
-    """One compiled layer in a loop, so that compile time does not grow with depth. By default above 8 layers."""
+    scan_layers: bool = True
+    """One compiled layer in a loop, so that compile time does not grow with depth."""
     head_chunk: int = 512
     """Tokens whose logits a device holds at once."""
 
@@ -35,6 +41,8 @@ class Execution:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"Unknown {name} {value!r}. {suggestion(str(value), choices)}")
+        if self.head_chunk < 1:
+            raise InputError(f"head_chunk must be 1 or more, not {self.head_chunk}.")
 
     @functools.cached_property
     def mesh(self) -> Mesh:
@@ -47,9 +55,6 @@ class Execution:
     @property
     def compute_dtype(self) -> jnp.dtype:
         return jnp.dtype(self.dtype if self.dtype != "auto" else "float32" if self.on_cpu else "bfloat16")
-
-    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        return jax.jit(function, compiler_options=_CPU_OPTIONS if self.on_cpu else None, **options)
 
     def constrain(self, array: jax.Array, *axes: str | None) -> jax.Array:
         return jax.lax.with_sharding_constraint(array, sharding(self.mesh, *axes))

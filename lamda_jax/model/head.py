@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from lamda_jax.model.execution import Execution
-from lamda_jax.model.matmul import einsum, transposed
+from lamda_jax.model.matmul import einsum, product
 from lamda_jax.model.sharding import shard_count, spec
 
 
@@ -27,7 +27,7 @@ class Head:
 
     def logits(self, hidden: Float[Array, "*tokens d_model"]) -> Float[Array, "*tokens vocab"]:
         """All at once, for a few tokens."""
-        return einsum("...d,vd->...v", hidden * self.scale, self.table)
+        return product("...d,vd->...v", hidden * self.scale, self.table)
 
     def cross_entropy(
         self,
@@ -131,7 +131,7 @@ def _forward(
     def chunk(i: Array, sums: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
         loss, nll, gradients = sums
         x, target, weight = flat_hidden[order[i]], targets[order[i]], weights[order[i]]
-        logits = einsum("td,vd->tv", x, table)
+        logits = product("td,vd->tv", x, table)
         peak = logits.max(-1)
         unnormalised = jnp.exp(logits - peak[:, None])
         total = unnormalised.sum(-1)
@@ -144,8 +144,8 @@ def _forward(
                 unnormalised.astype(x.dtype),
             )
             d_columns, d_hidden = gradients
-            d_columns += einsum("dt,tv->dv", transposed((scale * x).astype(x.dtype)), unnormalised)
-            d_x = scale * einsum("tv,vd->td", unnormalised, table) - weight[:, None] * table[target]
+            d_columns += product("dt,tv->dv", (scale * x).astype(x.dtype).T, unnormalised)
+            d_x = scale * product("tv,vd->td", unnormalised, table) - weight[:, None] * table[target]
             gradients = d_columns, d_hidden.at[order[i]].set(d_x, unique_indices=True)
         return (
             loss + (weight * (surprise + z_loss * log_z**2)).sum(),

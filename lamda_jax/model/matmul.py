@@ -1,5 +1,7 @@
 """Matrix products at the precision that their inputs promise, in the layouts that are fast."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
@@ -18,9 +20,17 @@ def einsum(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.floa
     )
 
 
-def transposed(matrix: Float[Array, "*batch m n"]) -> Float[Array, "*batch n m"]:
-    """On CPUs a real copy, which XLA cannot fold into the next product: its fast kernel needs row-major rows."""
-    return jax.lax.platform_dependent(matrix.mT, cpu=jax.lax.optimization_barrier, default=lambda same: same)
+def product(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:
+    """`einsum` for large matrices, which XLA's CPU backend multiplies fastest just as they are given.
+
+    Left to itself, it folds in a transpose that its fast kernel cannot take, or arithmetic that needs a fresh
+    buffer as large as an operand.
+    """
+    return _unfused(einsum(equation, *_unfused((left, right)), dtype))
+
+
+def _unfused(arrays: Any) -> Any:
+    return jax.lax.optimization_barrier(arrays) if jax.default_backend() == "cpu" else arrays
 
 
 def dense(x: Float[Array, "*batch m"], weight: Float[Array, "m n"]) -> Float[Array, "*batch n"]:
@@ -30,16 +40,16 @@ def dense(x: Float[Array, "*batch m"], weight: Float[Array, "m n"]) -> Float[Arr
 
 @jax.custom_vjp
 def _dense(x: Float[Array, "t m"], weight: Float[Array, "m n"]) -> Float[Array, "t n"]:
-    return einsum("tm,mn->tn", x, weight, x.dtype)
+    return product("tm,mn->tn", x, weight, x.dtype)
 
 
 def _dense_backward(inputs: tuple[Array, Array], d_out: Float[Array, "t n"]) -> tuple[Array, Array]:
     x, weight = inputs
     if x.shape[1] <= d_out.shape[1]:  # Transpose the narrower of the two.
-        d_weight = einsum("mt,tn->mn", transposed(x), d_out, x.dtype)
+        d_weight = product("mt,tn->mn", x.T, d_out, x.dtype)
     else:
-        d_weight = transposed(einsum("nt,tm->nm", transposed(d_out), x, x.dtype))
-    return einsum("tn,mn->tm", d_out, weight, x.dtype), d_weight
+        d_weight = product("nt,tm->nm", d_out.T, x, x.dtype).T
+    return product("tn,mn->tm", d_out, weight, x.dtype), d_weight
 
 
 _dense.defvjp(lambda x, weight: (_dense.fun(x, weight), (x, weight)), _dense_backward)

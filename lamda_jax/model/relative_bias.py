@@ -1,7 +1,7 @@
 """T5's relative position bias, in memory that does not grow with length.
 
 All far distances share the last bucket, and softmax ignores a constant. With that bucket's value subtracted,
-the bias is zero outside a band along the diagonal, and is the same two tiles wherever the band is cut.
+the bias is zero outside a band along the diagonal, and is the same tile wherever the band is cut.
 """
 
 import jax.numpy as jnp
@@ -30,11 +30,10 @@ def bias_at(
     return by_distance[:, jnp.clip(distance, 0, BIAS_MAX_DISTANCE)]
 
 
-def band(table: Float[Array, "heads buckets"], block: int) -> Float[Array, "2 heads block block"]:
-    """The tile on the diagonal and the one below it, as (query, key). With `block` >= 128 the rest are zero."""
+def band(table: Float[Array, "heads buckets"], block: int) -> Float[Array, "heads block 2*block"]:
+    """A block of queries against its own keys and the block before. From 128 up, all earlier keys get zero."""
     # Each row is the one above it shifted by one. Rereading a repeated row at a stride one shorter makes that
     # shift, where a gather's gradient would be a scatter over the whole tile.
     width = 3 * block
     row = bias_at(table, np.arange(2 * block - 1, -block - 1, -1))
-    rows = jnp.tile(row, block)[:, : block * (width - 1)].reshape(-1, block, width - 1)[:, :, block - 1 :]
-    return jnp.stack([rows[:, :, block:], rows[:, :, :block]])
+    return jnp.tile(row, block)[:, : block * (width - 1)].reshape(-1, block, width - 1)[:, :, block - 1 :]

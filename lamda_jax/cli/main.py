@@ -1,0 +1,77 @@
+"""Parses the command line and turns errors into exit codes. Nothing heavy is imported until a command runs."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from lamda_jax.cli.arguments import build_parser
+from lamda_jax.errors import InputError, RunError, Stopped
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = _parse(list(sys.argv[1:] if argv is None else argv))
+        _log_to_stderr()
+        _import_user_code(options.imports)
+        module, function = options.handler.split(":")
+        getattr(importlib.import_module(f"lamda_jax.cli.{module}"), function)(options)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, RunError, OSError) as error:
+        print(f"lamda: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 143 if isinstance(error, Stopped) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    """Takes `--gin.NAME=VALUE` and `--gin.NAME VALUE` as bindings, which argparse cannot declare."""
+    rest, bindings = [], []
+    while words:
+        word = words.pop(0)
+        if not word.startswith("--gin."):
+            rest.append(word)
+        elif "=" not in word and words and not words[0].startswith("--"):
+            bindings.append(f"{word.removeprefix('--gin.')}={words.pop(0)}")
+        else:
+            bindings.append(word.removeprefix("--gin."))
+    options = build_parser().parse_args(rest)
+    if bindings and "gin_file" not in options:
+        raise InputError(f"lamda {options.command} takes no gin bindings.")
+    options.bindings = bindings
+    return options
+
+
+def _log_to_stderr() -> None:
+    from tqdm import tqdm
+
+    class AboveProgressBars(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            tqdm.write(
+                ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr
+            )
+
+    logger = logging.getLogger("lamda_jax")
+    logger.handlers, logger.propagate = [AboveProgressBars()], False
+    logger.setLevel(logging.INFO)
+
+
+def _import_user_code(names: Sequence[str]) -> None:
+    from lamda_jax.user_code import import_user_code
+
+    for name in names:
+        import_user_code(name)
+    if tensorflow := sys.modules.get(
+        "tensorflow"
+    ):  # A SeqIO task imports it, and it would take the devices' memory.
+        for kind in ("GPU", "TPU"):
+            tensorflow.config.set_visible_devices([], kind)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

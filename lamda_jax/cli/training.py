@@ -1,0 +1,34 @@
+"""`lamda prepare`, `lamda train` and `lamda demo`."""
+
+import argparse
+
+from lamda_jax import hosts
+from lamda_jax.cli.output import emit
+from lamda_jax.configuration import configure
+from lamda_jax.model.execution import keep_compilations
+from lamda_jax.training.journal import read_metrics
+
+
+def prepare(options: argparse.Namespace) -> None:
+    summary = configure(options.gin_file, options.bindings, options.imports).prepare()
+    emit(options, summary, "\n".join(f"{name}: {value}" for name, value in summary.items()))
+
+
+def train(options: argparse.Namespace) -> None:
+    keep_compilations()
+    folder = configure(options.gin_file, options.bindings, options.imports).train()
+    if hosts.is_leader():
+        last = read_metrics(folder.path)[-1]
+        emit(
+            options,
+            {"model_dir": str(folder.path), **last},
+            f"{folder.path} is at step {last['step']}, with a loss of {last['loss']:.3f}.",
+        )
+
+
+def demo(options: argparse.Namespace) -> None:
+    from lamda_jax.demo.stages import run_demo
+
+    keep_compilations()
+    for stage in run_demo(options.out):
+        emit(options, stage._asdict(), stage.summary)

@@ -1,0 +1,51 @@
+"""What `MODEL` may be: a run or one of its steps, a T5X checkpoint, a Hugging Face folder or hub name."""
+
+import functools
+import os
+
+import numpy as np
+from etils import epath
+from jax.sharding import Mesh
+
+from lamda_jax import hosts, storage
+from lamda_jax.errors import InputError
+from lamda_jax.interop import hf_import, t5x_import
+from lamda_jax.model.decoder import Weights
+from lamda_jax.model.sharding import weight_shardings
+from lamda_jax.run_folder import RunFolder
+from lamda_jax.stored import Index, StoredModel
+
+
+def open_model(
+    model: epath.PathLike, *, vocab: epath.PathLike | None = None, activation: str | None = None
+) -> StoredModel:
+    """Reads a model's description; its weights are read when asked for. `vocab` and `activation` are for T5X."""
+    name = os.fspath(model)
+    run = RunFolder.holding(model)
+    if not run and t5x_import.is_t5x(model):
+        return t5x_import.read_t5x(model, vocab=vocab, activation=activation)
+    if not (run or hf_import.is_hub_name(model) or (storage.absolute(model) / "config.json").exists()):
+        state = (
+            "is not a run, a T5X checkpoint or a Hugging Face model"
+            if storage.absolute(model).exists()
+            else "does not exist"
+        )
+        raise InputError(f"The model {name} {state}.")
+    if vocab or activation:
+        raise InputError(
+            f"A vocabulary and an activation can be given only for a T5X checkpoint, and {name} is not one."
+        )
+    return run[0].model(run[1]) if run else hf_import.read_hf(model)
+
+
+def weights_on(mesh: Mesh, model: StoredModel) -> Weights:
+    """Float32 weights, of which each host reads only its devices' shards."""
+
+    def read(name: str, index: Index) -> np.ndarray:
+        return model.read(name, index).astype(np.float32, copy=False)
+
+    layouts = weight_shardings(model.config, mesh)
+    return {
+        name: hosts.from_slices(functools.partial(read, name), parameter.shape, layouts[name])
+        for name, parameter in model.config.parameters().items()
+    }

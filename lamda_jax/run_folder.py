@@ -1,0 +1,140 @@
+"""A run's folder. It describes itself in JSON, and reading it executes nothing.
+
+run.json            what is trained, on what
+tokenizer/
+checkpoints/STEP/   weights/ and state/ as Orbax writes them, and notes/
+config.gin  metrics.jsonl  tensorboard/
+data/               the token store, unless the run names another place
+"""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from etils import epath
+
+from lamda_jax import storage
+from lamda_jax.data.tokenizer import Tokenizer
+from lamda_jax.data.vocabulary import load_tokenizer
+from lamda_jax.errors import InputError
+from lamda_jax.model.config import ModelConfig
+from lamda_jax.stored import Index, StoredModel
+
+FORMAT_VERSION = 1
+STORE = "data"
+_DESCRIPTION = "run.json"
+_CHECKPOINTS = "checkpoints"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: epath.Path
+
+    @classmethod
+    def at(cls, path: epath.PathLike) -> Self:
+        return cls(storage.absolute(path))
+
+    @classmethod
+    def holding(cls, model: epath.PathLike) -> tuple[Self, int] | None:
+        """The run and step that `model` names: a run's latest step, or one that it keeps. None if it is no run."""
+        path = storage.absolute(model)
+        names_step = path.parent.name == _CHECKPOINTS and path.name.isdecimal()
+        run = cls(path.parent.parent if names_step else path)
+        if not run.exists():
+            return None
+        if not (steps := run.steps()):
+            raise InputError(f"The run {run.path} has saved no checkpoint yet.")
+        if names_step and int(path.name) not in steps:
+            raise InputError(f"The run {run.path} does not keep step {path.name}. It keeps {steps}.")
+        return run, int(path.name) if names_step else steps[-1]
+
+    @property
+    def checkpoints(self) -> epath.Path:
+        return self.path / _CHECKPOINTS
+
+    def exists(self) -> bool:
+        return (self.path / _DESCRIPTION).exists()
+
+    def description(self) -> dict[str, Any]:
+        return storage.read_versioned(self.path / _DESCRIPTION, FORMAT_VERSION)
+
+    def steps(self) -> list[int]:
+        """Those whose checkpoint was written to the end."""
+        folders = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
+        return sorted(
+            int(f.name) for f in folders if f.name.isdecimal() and (f / "commit_success.txt").exists()
+        )
+
+    def notes(self, step: int) -> dict[str, Any]:
+        return storage.read_json(self.checkpoints / str(step) / "notes" / "metadata")
+
+    def to_resume(self) -> dict[str, Any] | None:
+        """The description of the run that is under way here, if any. Refuses a folder that holds anything else."""
+        if self.exists():
+            description = self.description()
+            return description if self.steps() else None
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"MODEL_DIR={self.path} is a file.")
+        entries = self.path.iterdir() if self.path.exists() else ()
+        if others := sorted(e.name for e in entries if e.name != STORE and not e.name.endswith(".partial")):
+            raise InputError(
+                f"MODEL_DIR={self.path} is not a run, and holds {others[0]}. Name a new or empty folder."
+            )
+        return None
+
+    def require_same(self, wanted: Mapping[str, Any]) -> None:
+        """Refuses to resume as anything other than what was started."""
+        if (started := self.to_resume()) and (
+            found := list(differences({key: started.get(key) for key in wanted}, wanted))
+        ):
+            raise InputError(
+                f"{self.path} holds a run that was started otherwise: {'; '.join(found)}. To change that, name a "
+                "new MODEL_DIR, with this one as INITIAL_CHECKPOINT_PATH if it should go on from here."
+            )
+
+    def start(self, description: Mapping[str, Any], tokenizer: Tokenizer) -> None:
+        storage.write_json(self.path / _DESCRIPTION, {"format_version": FORMAT_VERSION, **description})
+        if (self.path / "tokenizer").exists():  # From a start that saved no checkpoint.
+            (self.path / "tokenizer").rmtree()
+        tokenizer.save(self.path / "tokenizer")
+
+    def model(self, step: int) -> StoredModel:
+        import tensorstore
+
+        description, weights = self.description(), self.checkpoints / str(step) / "weights"
+        base = f"{weights}/" if storage.is_remote(weights) else {"driver": "file", "path": f"{weights}/"}
+
+        @functools.cache
+        def array(name: str) -> Any:
+            store = {"driver": "ocdbt", "base": base, "path": name}
+            return tensorstore.open(
+                {"driver": "zarr3", "kvstore": store, "fill_missing_data_reads": False}
+            ).result()
+
+        def read(name: str, index: Index) -> np.ndarray:
+            try:
+                return array(name)[index].read().result()
+            except ValueError as error:
+                raise InputError(
+                    f"{weights} is damaged: cannot read {name}: {str(error).partition(' [')[0]}"
+                ) from None
+
+        config, tokenizer = (
+            ModelConfig.from_json(description["model"]),
+            load_tokenizer(self.path / "tokenizer"),
+        )
+        return StoredModel(
+            config, tokenizer, read, os.fspath(self.path), tuple(description["abilities"]), step
+        )
+
+
+def differences(was: Any, now: Any, name: str = "") -> Iterator[str]:
+    """Each place where two JSON values differ, in words."""
+    if isinstance(was, Mapping) and isinstance(now, Mapping):
+        for key in dict.fromkeys([*was, *now]):
+            yield from differences(was.get(key), now.get(key), f"{name}.{key}" if name else key)
+    elif was != now:
+        yield f"{name} was {was!r} and is now {now!r}"
