@@ -1,75 +1,90 @@
 """Full rows from a token store, mixed in the sources' shares, as a function of the step."""
 
-import bisect
+import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from lamda_jax.data.batch import Batch
-from lamda_jax.data.manifest import window_ends
+from lamda_jax.data.manifest import LARGEST_WINDOW, window_ends
 from lamda_jax.data.store import TokenStore, packed_rows
 from lamda_jax.errors import RunError
 
 _ROUNDS = 8
-_MASK = (1 << 64) - 1
+_CHUNK = 2048  # Rows whose places are worked out together.
 
 
 def apportion(rows: int, weights: Sequence[int]) -> list[int]:
-    """How many of the first `rows` rows each source gives. No count falls as `rows` grows."""
-    counts, total = [], sum(weights)
-    for weight in weights:
-        rest = rows * (total - weight) // total
-        counts.append(rows - rest)
-        rows, total = rest, total - weight
-    return counts
+    """How many of the first `rows` rows each source gives.
+
+    No count falls as `rows` grows, and each is within a row of its share for each halving of the sources.
+    """
+    if not (half := len(weights) // 2):
+        return [rows]
+    first = rows * sum(weights[:half]) // sum(weights)
+    return apportion(first, weights[:half]) + apportion(rows - first, weights[half:])
 
 
-def permuted(index: int, size: int, key: int) -> int:
-    """Where a random permutation of `range(size)` sends `index`: a Feistel network with cycle walking."""
-    half = max((size - 1).bit_length() + 1, 4) // 2
-    low = (1 << half) - 1
-    while True:
-        left, right = index >> half, index & low
+def _scrambled(value: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function."""
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9
+    value = (value ^ value >> 27) * 0x94D049BB133111EB
+    return value ^ value >> 31
+
+
+def permuted(index: np.ndarray, size: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Where the permutation of `range(size)` that `key` picks sends `index`, element by element.
+
+    It is a Feistel network, applied again to whatever lands out of range, so it needs no table.
+    """
+    half = np.maximum((np.frexp(size - 1)[1] + 1) // 2, 2).astype(np.uint64)
+    index, size, key = index.astype(np.uint64), size.astype(np.uint64), _scrambled(key.astype(np.uint64))
+    walking = np.arange(len(index))
+    while len(walking):
+        bits, keys = half[walking], key[walking]
+        low = (np.uint64(1) << bits) - 1
+        left, right = index[walking] >> bits, index[walking] & low
         for turn in range(_ROUNDS):
-            mixed = (right + (key >> 16 * turn)) * 0x9E3779B97F4A7C15 & _MASK
-            left, right = right, left ^ ((mixed ^ mixed >> 32) * 0xBF58476D1CE4E5B9 & _MASK) >> 64 - half
-        if (index := left << half | right) < size:
-            return index
+            left, right = right, left ^ _scrambled(keys + (right * _ROUNDS + turn)) & low
+        index[walking] = left << bits | right
+        walking = walking[index[walking] >= size[walking]]
+    return index.astype(np.int64)
 
 
 class _ShuffledRows:
-    """One source. Its endless stream is cut into rows, which are shuffled within a window.
+    """One source. Its endless stream is cut into rows, which are shuffled within windows.
 
-    The first epoch has many windows, fixed in advance, since the source may be prepared only in part.
-    Each later epoch is one window. A row that crosses a window's end stays in place, so no token is dropped.
+    The first epoch's windows start small, since the source may be prepared only in part. In later epochs they
+    are as large as keeps few files open. A row that crosses a window's end stays in place, so none is lost.
     """
 
     def __init__(self, store: TokenStore, name: str, length: int, seed: int) -> None:
         self.stream, self._complete = store.stream(name), store.is_complete(name)
-        self._name, self._length, self._seed = name, length, seed
+        self._name, self._length = name, length
+        self._key = np.uint64(int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:8]))
         size = len(self.stream)
-        ends = [end for end in window_ends(size) if end <= size]
-        self._edges = [0, *ends, size] if self._complete else [0, *ends]
+        self._edges = np.array([0, *(end for end in window_ends(size) if end <= size), size])
+        self._chunk = functools.lru_cache(maxsize=8)(self._chunk_positions)
 
     def position(self, row: int) -> int:
         """Where the source's `row`-th row starts in the stream."""
-        at, size = row * self._length, len(self.stream)
-        if not self._complete and at + self._length > self._edges[-1]:
-            raise RunError(
-                f"The store holds too little of {self._name} for this step. Prepare it for more tokens."
-            )
-        if at < size:
-            window = bisect.bisect_right(self._edges, at)
-            start, end = self._edges[window - 1], self._edges[window]
-        else:
-            start = at // size * size
-            end = start + size
+        if not self._complete and (row + 1) * self._length > self._edges[-2]:
+            raise RunError(f"The store holds too little of {self._name}. Prepare it for more tokens.")
+        return self._chunk(row // _CHUNK)[row % _CHUNK]
+
+    def _chunk_positions(self, chunk: int) -> list[int]:
+        rows, size = np.arange(chunk * _CHUNK, (chunk + 1) * _CHUNK), len(self.stream)
+        epoch, at = np.divmod(rows * self._length, size)
+        window = np.searchsorted(self._edges, at, side="right")
+        later = at // LARGEST_WINDOW * LARGEST_WINDOW
+        start = epoch * size + np.where(epoch, later, self._edges[window - 1])
+        end = epoch * size + np.where(epoch, np.minimum(later + LARGEST_WINDOW, size), self._edges[window])
         first, stop = -(-start // self._length), end // self._length
-        if row >= stop:
-            return at
-        key = int.from_bytes(hashlib.sha256(f"{self._seed}/{self._name}/{start}".encode()).digest())
-        return (first + permuted(row - first, stop - first, key)) * self._length
+        inside = rows < stop
+        keys = start.astype(np.uint64) ^ self._key
+        rows[inside] = first[inside] + permuted((rows - first)[inside], (stop - first)[inside], keys[inside])
+        return (rows * self._length).tolist()
 
 
 class MixtureBatches:

@@ -84,7 +84,9 @@ def rows(location: str, part: Part) -> Rows:
     if catalog == "hf":
         number = 0
         try:
-            for number, row in enumerate(opened.shard(part.total, part.number), 1):
+            for number, row in enumerate(
+                opened.shard(part.total, part.number) if part.total > 1 else opened, 1
+            ):
                 yield number, row
         except ValueError as error:
             raise InputError(f"{location}, after row {number} of shard {part.number + 1}: {error}") from None

@@ -33,8 +33,12 @@ def forum_dialogs(comments: Iterable[Record]) -> Iterator[tuple[str, list[Messag
         table.execute(
             "create table comments (id text primary key, parent text, text text, origin text, seen)"
         )
+        record, has_parents = None, False
         for record in comments:
             _add_comment(table, record)
+            has_parents |= "parent_id" in record.fields  # A comment that opens a thread may leave it out.
+        if record and not has_parents:
+            record.field("parent_id")  # Raises, naming the columns that there are.
         table.execute("create index replies on comments (parent)")
         roots = (
             "select id, text from comments c where not exists "
@@ -49,7 +53,7 @@ def forum_dialogs(comments: Iterable[Record]) -> Iterator[tuple[str, list[Messag
 def _add_comment(table: sqlite3.Connection, record: Record) -> None:
     own, parent, text = (
         _comment_id(record.field("id")),
-        _comment_id(record.field("parent_id")),
+        _comment_id(record.fields.get("parent_id")),
         text_of(record),
     )
     if own is None:
@@ -81,6 +85,13 @@ def _thread(table: sqlite3.Connection, root: str, opening: str) -> Iterator[list
         branches += [(reply, [turns[-1], text]) for reply, text in reversed(replies[1:])]
         turns.append(replies[0][1])
         branches.append((replies[0][0], turns))
+
+
+def is_irc_log(texts: Iterable[str]) -> bool:
+    """Whether a third of the first lines are timed messages. Much of a log can be joins and parts."""
+    lines = [line.strip() for text in texts for line in text[:2000].split("\n") if line.strip()]
+    timed = sum(bool((message := _IRC_MESSAGE.match(line)) and message["hour"]) for line in lines)
+    return 3 * timed > len(lines)
 
 
 def irc_dialogs(log: str) -> Iterator[list[Message]]:

@@ -22,7 +22,7 @@ class Dataset:
     kind: str = "auto"
     """`documents` or `irc` (column `text`), `dialogs` (`messages`) or `forum` (`id`, `parent_id`, `text`).
 
-    `auto` goes by the columns: `messages`, else `parent_id`, else `text`.
+    `auto` tells them apart by the first rows' columns, and IRC by lines such as `[12:34] <nick> text`.
     """
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Our name for a column to the data's, as in `{"text": "body"}`."""

@@ -195,7 +195,9 @@ def table_rows(path: str, separator: str, known: Collection[str]) -> Rows:
     separator, skipped = _find_header(head, separator, known)
     # Programs write tab-separated text with its quotes as they are; spreadsheets quote as in CSV.
     quoted = separator != "\t" or _is_well_quoted(path, separator)
-    rows = itertools.islice(_cells(path, separator, quoted), skipped, None)
+    names = "".join(head[skipped : skipped + 1]).split(separator)
+    spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])  # As in `text, label`.
+    rows = itertools.islice(_cells(path, separator, quoted, spaced), skipped, None)
     number, header = next(rows, (0, []))
     header = [name.strip() for name in header]
     if twice := [name for name, count in collections.Counter(header).items() if name and count > 1]:
@@ -212,12 +214,18 @@ def table_rows(path: str, separator: str, known: Collection[str]) -> Rows:
         yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}
 
 
-def _cells(path: str, separator: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+def _cells(path: str, separator: str, quoted: bool, spaced: bool = False) -> Iterator[tuple[int, list[str]]]:
     with _opened_text(path) as stream:
         quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         number = 0
         try:
-            reader = csv.reader(_lines(stream, path), delimiter=separator, quoting=quoting, strict=True)
+            reader = csv.reader(
+                _lines(stream, path),
+                delimiter=separator,
+                quoting=quoting,
+                skipinitialspace=spaced,
+                strict=True,
+            )
             for number, cells in enumerate(reader, 1):
                 yield number, cells
         except csv.Error as error:
@@ -233,24 +241,24 @@ def _is_well_quoted(path: str, separator: str) -> bool:
 
 
 def _find_header(head: list[str], usual: str, known: Collection[str]) -> tuple[str, int]:
-    """The separator, and how many rows stand above the header."""
-    candidates = []
+    """The separator, and how many rows stand above the header.
+
+    The header is the first row that has a known name, or that fills the columns of the rows below as a title
+    does not. A known name at the top, or after a blank row, settles it.
+    """
+    best: tuple[tuple[int, ...], str, int] = ((), usual, 0)
     for separator in dict.fromkeys([usual, ",", ";", "\t", "|"]):
         rows = list(csv.reader(head, delimiter=separator))
-        widths = [len(cells) for cells in rows]
-        for index, cells in enumerate(rows[:_TITLE_ROWS]):
-            if names := [cell.strip().lower() for cell in cells if cell.strip()]:
-                below = [len(row) for row in rows[index + 1 :] if "".join(row).strip()]
-                fit = below.count(widths[index]) / len(below) if below else 0
-                is_table = len(names) > 1 and fit > 0.5
-                is_known = any(name in known for name in names)
-                # A title fills one cell. Failing a known name, the header is the first row that fills more.
-                full = 2 * len(names) > widths[index]
-                candidates.append(
-                    ((is_known or (is_table and full), -index, is_known, is_table), separator, index)
-                )
-    _, separator, index = max(candidates, key=lambda candidate: candidate[0], default=((), usual, 0))
-    return separator, index
+        names = [[cell.strip().lower() for cell in cells if cell.strip()] for cells in rows]
+        filled = [index for index in range(len(rows)) if names[index]]
+        for index in filled[:_TITLE_ROWS]:
+            width, below = len(rows[index]), [len(rows[other]) for other in filled if other > index]
+            is_table = 2 * len(names[index]) > max(width, 2) and 2 * below.count(width) > len(below)
+            is_known = any(name in known for name in names[index])
+            is_settled = is_known and index - 1 not in filled
+            if (rank := (is_settled, is_known or is_table, -index, is_known, is_table)) > best[0]:
+                best = rank, separator, index
+    return best[1:]
 
 
 def parquet_rows(path: str, part: Part) -> Rows:

@@ -20,7 +20,7 @@ VALIDATION_FILE = "validation.array_record"
 
 GROUP = 16
 FIRST_PIECE, LARGEST_PIECE = 1 << 16, 1 << 24
-FIRST_WINDOW, LARGEST_WINDOW = 1 << 19, 1 << 30
+FIRST_WINDOW, LARGEST_WINDOW = 1 << 19, 1 << 28
 
 
 def piece_size(number: int) -> int:

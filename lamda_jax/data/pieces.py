@@ -17,7 +17,7 @@ from lamda_jax import storage
 from lamda_jax.errors import RunError
 
 BLOCK = 1024
-_OPEN_FILES = 32
+_OPEN_FILES = min(max(os.sysconf("SC_OPEN_MAX") // 16, 16), 256)  # For each stream.
 
 
 def token_type(vocab_size: int) -> np.dtype:

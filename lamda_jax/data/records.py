@@ -19,6 +19,7 @@ FORMATS = ("json", "csv", "tsv", "parquet", "text", "lines")
 LONGEST_SECTION = 1 << 20
 
 _USUAL_COLUMNS = frozenset({"text", "messages", "prompt", "response", "tokens", "question", "answer"})
+_WRAPPERS = ("data", "rows", "records", "items", "examples", "instances")
 _ROLES = {
     "system": "system",
     **dict.fromkeys(["user", "human"], "user"),
@@ -123,12 +124,10 @@ def read_records(
 
 
 def _unwrapped(rows: Rows, known: frozenset[str]) -> Rows:
-    """A file that is one object around one list of objects, as in `{"data": [...]}`, stands for that list."""
+    """A file that is one object around one list of rows, as in `{"data": [...]}`, stands for that list."""
     head = list(itertools.islice(rows, 2))
     if len(head) == 1 and isinstance(only := head[0][1], dict) and known.isdisjoint(map(str.lower, only)):
-        lists = [
-            item for item in only.values() if isinstance(item, list) and item and isinstance(item[0], dict)
-        ]
+        lists = [item for name, item in only.items() if name.lower() in _WRAPPERS and isinstance(item, list)]
         if len(lists) == 1:
             head = list(enumerate(lists[0], 1))
     yield from itertools.chain(head, rows)

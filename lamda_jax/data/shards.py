@@ -23,6 +23,7 @@ Span = tuple[File | str, Part]
 SMALLEST_SHARD, LARGEST_SHARD, USUAL_COUNT = 1 << 19, 1 << 26, 32
 STRIPE, MOST_STRIPES = 1 << 25, 8
 SECTIONS_OF_A_LONE_TEXT = 40
+_PROBED_ROWS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,19 +86,31 @@ def _cut(dataset: Dataset, seed: int) -> list[DatasetShard]:
         files = reader.list_files(dataset.location)
         if len(files) == 1:  # One long text must still give documents to hold out.
             section = min(files[0].size // SECTIONS_OF_A_LONE_TEXT, LONGEST_SECTION)
-            reader = dataclasses.replace(
-                reader, section=section if dataset.kind != "irc" else LONGEST_SECTION
-            )
+            reader = dataclasses.replace(reader, section=section)
         groups = list(_group_files(shuffled(files, seed), reader))
-    kind = dataset.kind
-    if kind == "auto" and groups:
-        first = next(reader.read(groups[0][0][0], groups[0][0][1]._replace(number=0)), None)
-        kind = "forum" if first and "parent_id" in first.fields and not _is_dialog(first) else kind
+    spans = [span for group in groups for span in group]
+    kind = _kind(dataset, reader, spans)
+    if kind == "irc":  # It is cut at its pauses.
+        reader = dataset.reader()
     if kind == "forum":  # A reply may be anywhere, so the data set is read whole.
-        spans = [span for group in groups for span in group]
-        groups = [[span for span in spans if isinstance(span[0], str)]]
-        groups[0] += [(file, Part()) for file in sorted({one for one, _ in spans if isinstance(one, File)})]
+        groups = [[(origin, Part()) for origin in sorted({origin for origin, _ in spans})]]
     return [DatasetShard(reader, kind, tuple(group)) for group in groups]
+
+
+def _kind(dataset: Dataset, reader: Reader, spans: Sequence[Span]) -> str:
+    """Forums and IRC logs show in the first rows. Under `auto`, each row says whether it is a dialog."""
+    if dataset.kind != "auto":
+        return dataset.kind
+    origins = list(dict.fromkeys(origin for origin, _ in spans))[:GROUP]
+    rows = [row for one in origins for row in itertools.islice(reader.read(one, Part()), _PROBED_ROWS)]
+    names_text = "text" in dataset.columns and "messages" not in dataset.columns
+    if not names_text and any(map(_is_dialog, rows)):
+        return "auto"
+    if any("parent_id" in row.fields for row in rows):
+        return "forum"
+    if conversations.is_irc_log(str(row.fields.get("text")) for row in rows):
+        return "irc"
+    return "documents" if names_text else "auto"
 
 
 def _group_files(files: Sequence[File], reader: Reader) -> Iterator[list[Span]]:
