@@ -126,9 +126,8 @@ def time_reading(store: TokenStore) -> None:
                 batch = batches.read(first + steps, range(rows))
                 steps += 1
             fill = (batch["decoder_segment_ids"] > 0).mean()
-            print(
-                f"| {rows} x {length} | {first:,} | {steps * rows * length / seconds / 1e6:.1f}M | {fill:.1%} |"
-            )
+            rate = steps * rows * length / seconds
+            print(f"| {rows} x {length} | {first:,} | {rate / 1e6:.1f}M | {fill:.1%} |")
 
 
 def compare(data: str, scratch: Path) -> None:

@@ -88,7 +88,7 @@ def watch(corpus: Corpus, name: str) -> dict[str, Any]:
     """How to tell later that a task's data has changed: by its files, or failing that by how it begins."""
     source = _find(name).source
     if isinstance(source, seqio.FileDataSource) and (given := source._split_to_filepattern.get("train")):
-        patterns = list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+        patterns = [str(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
         if not any("@" in pattern for pattern in patterns):  # SeqIO's own notation for shards is not a glob.
             return {"patterns": patterns, "opening": None}
     digest, size = hashlib.sha256(), 0

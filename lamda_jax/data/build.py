@@ -83,10 +83,10 @@ def _begin_sources(request: Request, manifest: Manifest, shards: Shards, tokeniz
         pieces.write_piece(store / source.folder / VALIDATION_FILE, validation)
     manifest.write(store)
     in_use = {vocabulary.folder, *(source.folder for source in manifest.sources.values())}
-    for kind in ("sources", "vocabularies"):
-        for folder in (store / kind).iterdir():
-            if f"{kind}/{folder.name}" not in in_use and re.search(r"[0-9a-f]{12}$", folder.name):
-                folder.rmtree()
+    for kind in ("sources", "vocabularies"):  # Not deleted: another run may be reading them.
+        for folder in sorted((store / kind).iterdir()):
+            if splits and f"{kind}/{folder.name}" not in in_use:
+                logger.info("%s is out of date. Delete it once no run reads it.", folder)
 
 
 def _fill(request: Request, manifest: Manifest, shards: Shards) -> None:

@@ -216,7 +216,7 @@ def table_rows(path: str, separator: str, known: Collection[str]) -> Rows:
 
 def _cells(path: str, separator: str, quoted: bool, spaced: bool = False) -> Iterator[tuple[int, list[str]]]:
     with _opened_text(path) as stream:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         number = 0
         try:
             reader = csv.reader(

@@ -50,7 +50,7 @@ def prepare(
         manifest = survey(request, stored, stored.mixture)
         if request.is_met_by(manifest):
             if manifest != stored:
-                _update(manifest, request.store)
+                _update(request.store, stored, manifest)
             return TokenStore(request.store, manifest)
     _build_in_subprocess(request, manifest, tokenizer)
     return TokenStore.open(request.store)
@@ -77,11 +77,14 @@ def _still_holds(mixture: Mixture, corpus: Corpus) -> bool:
     return all(task["patterns"] for task in mixture.tasks.values()) or not _has_seqio()
 
 
-def _update(manifest: Manifest, store: epath.Path) -> None:
+def _update(store: epath.Path, stored: Manifest, manifest: Manifest) -> None:
     try:
         manifest.write(store)
-    except OSError as error:  # The tokens are all there, so a store that is read-only will do.
-        logger.debug("%s was not updated: %s", store, error)
+    except OSError as error:  # A read-only store will do, if all that changed is where the files are.
+        if manifest.shares != stored.shares:
+            raise InputError(
+                f"{store} was prepared for other shares, and cannot be updated: {error}"
+            ) from None
 
 
 def _build_in_subprocess(request: Request, manifest: Manifest, tokenizer: Tokenizer | None) -> None:

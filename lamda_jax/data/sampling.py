@@ -30,7 +30,8 @@ def split(name: str, shards: Sequence[Shard], validation_tokens: int) -> Split:
     """Holds out the documents with the lowest digests among the source's first few megabytes."""
     documents = interleaved(shards)
     wanted = validation_tokens * _CHARACTERS_PER_TOKEN
-    sample, distinct, size = [], {}, 0
+    distinct: dict[str, Document] = {}
+    sample, size = [], 0
     for document in documents:
         sample.append(document)
         distinct.setdefault(document.digests()[-1], document)
@@ -57,7 +58,8 @@ def encode_validation(
     documents: Sequence[Document], tokenizer: Tokenizer, budget: int
 ) -> tuple[list[np.ndarray], int]:
     """The tokens, and the bytes of text that they spell. Long documents are cut to share the budget."""
-    encoded, size = [], 0
+    encoded: list[np.ndarray] = []
+    size = 0
     whole = sorted(((one.encode(tokenizer), one) for one in documents), key=lambda pair: len(pair[0]))
     for index, (tokens, document) in enumerate(whole):
         room = min(max(budget // (len(whole) - index), 32), budget)

@@ -133,7 +133,8 @@ def _group_files(files: Sequence[File], reader: Reader) -> Iterator[list[Span]]:
             total = math.ceil(file.size / target)
         else:  # Each stripe reads the whole file, which pays only where files are too few to fill the cores.
             total = min(math.ceil(file.size / STRIPE), MOST_STRIPES) if len(files) < GROUP else 1
-        yield from ([(file, Part(number, total))] for number in range(total))
+        for number in range(total):
+            yield [(file, Part(number, total))]
     if small:
         yield small
 

@@ -100,12 +100,13 @@ def _reusable_vocabulary(
 ) -> Vocabulary | None:
     """Other shares or a new source keep a vocabulary; a change to the text it was trained on does not."""
     kept, size = (request.keep or {}).get("vocabulary"), request.corpus.vocab_size
-    if stored and not stored.recipe:
-        return stored if kept else None
-    if kept and kept["size"] != size:
-        request.check_keep({"vocabulary": {**kept, "size": size}, "sources": {}})
-    if kept or not (stored and stored.recipe):
+    if kept and stored and stored.fingerprint == kept["fingerprint"] and not stored.recipe:
         return stored
+    if kept:  # If another run has since prepared the store, training again gives this run's back.
+        request.check_keep({"vocabulary": {**kept, "size": size}, "sources": {}})
+        return stored if stored and stored.fingerprint == kept["fingerprint"] else None
+    if not (stored and stored.recipe):
+        return None
     then, now = stored.recipe, vocabulary_recipe(request.corpus, manifest)
     shared = then["sources"].keys() & now["sources"].keys()
     same_text = shared and all(then["sources"][name] == now["sources"][name] for name in shared)

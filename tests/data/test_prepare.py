@@ -110,8 +110,8 @@ def test_a_changed_file_redoes_only_its_source_under_a_given_tokenizer(original,
     before = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/sources/*/*")}
     store, _ = prepare_here(corpus, tmp_path / "store", tokenizer=original.tokenizer)
     assert any(text.startswith("c5 7 ") for text in all_texts(store, "c4"))
-    for path, written in before.items():
-        assert not path.exists() if "c4-" in path.parent.name else path.stat().st_mtime_ns == written
+    after = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/sources/*/*")}
+    assert {path.parent.name[:3] for path, _ in before.items() ^ after.items()} == {"c4-"}
 
 
 def test_a_redone_store_equals_a_fresh_one(corpus, tmp_path):
@@ -123,7 +123,6 @@ def test_a_redone_store_equals_a_fresh_one(corpus, tmp_path):
         assert redone.tokenizer.vocab_size == changed.vocab_size
         assert redone.identity() == fresh.identity()
         assert training_documents(redone, "code") == training_documents(fresh, "code")
-        assert len(list(tmp_path.glob("store/*/*"))) == 7
 
 
 @pytest.mark.parametrize(
@@ -147,6 +146,14 @@ def test_a_run_keeps_its_store(original, corpus, tmp_path, change, message):
 def test_a_lost_store_is_rebuilt_for_its_run(original, corpus, tmp_path):
     store, _ = prepare_here(corpus, tmp_path / "new", keep=original.identity())
     assert training_documents(store, "c4") == training_documents(original, "c4")
+
+
+def test_two_runs_with_different_vocabularies_can_share_a_store(original, corpus, tmp_path):
+    running = TokenStore.open(tmp_path / "store")
+    prepare_here(replace(corpus, vocab_size=550), tmp_path / "store")
+    resumed, _ = prepare_here(corpus, tmp_path / "store", keep=original.identity())
+    for store in running, resumed:
+        assert training_documents(store, "c4") == training_documents(original, "c4")
 
 
 def test_other_shares_keep_the_vocabulary_and_may_add_a_source(original, corpus, tmp_path):
