@@ -19,7 +19,7 @@ MODEL_FILE = "sentencepiece.model"
 def parse_model(model: bytes) -> Any:
     from sentencepiece import sentencepiece_model_pb2
 
-    return sentencepiece_model_pb2.ModelProto.FromString(model)
+    return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
 
 
 class SentencePieceTokenizer:
@@ -66,9 +66,10 @@ class SentencePieceTokenizer:
         spares = [
             self.control_ids[name] for name in base.SPARE_MARKS if name in self.control_ids.keys() - wanted
         ]
-        for name in missing:
-            piece = proto.pieces[spares.pop()] if spares else proto.pieces.add()
-            piece.piece, piece.type = base.control_spelling(name), piece.CONTROL
+        existing = {piece.piece: piece for piece in proto.pieces}
+        for spelling in map(base.control_spelling, missing):
+            piece = existing.get(spelling) or (proto.pieces[spares.pop()] if spares else proto.pieces.add())
+            piece.piece, piece.type = spelling, piece.CONTROL
         return type(self)(proto.SerializeToString())
 
     def encode(self, text: str) -> list[int]:
@@ -76,7 +77,9 @@ class SentencePieceTokenizer:
 
     def decode(self, tokens: Sequence[int]) -> str:
         # An embedding may have more rows than the vocabulary has pieces.
-        return self._processor.decode([int(token) for token in tokens if token < self.vocab_size])
+        return self._processor.decode(
+            [int(token) for token in tokens if self.start_id < token < self.vocab_size]
+        )
 
     def encode_prompt(self, text: str) -> list[int]:
         return [self.start_id, *self.encode(text)]

@@ -30,7 +30,7 @@ def with_control_tokens(model: StoredModel, names: Iterable[str]) -> StoredModel
     @functools.cache
     def mean_row(table: str) -> np.ndarray:
         chunks = (slice(start, min(start + _ROWS_AT_ONCE, used)) for start in range(0, used, _ROWS_AT_ONCE))
-        return sum(model.read(table, (chunk,)).astype(np.float64).sum(0) for chunk in chunks) / used
+        return np.sum([model.read(table, (chunk,)).astype(np.float64).sum(0) for chunk in chunks], 0) / used
 
     def read(name: str, index: Index) -> np.ndarray:
         if name not in ("embedding", "unembedding"):

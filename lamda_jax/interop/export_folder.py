@@ -27,10 +27,8 @@ def export_folder(out: epath.PathLike) -> Iterator[epath.Path]:
     try:
         yield folder
     except BaseException as error:
-        for child in list(folder.iterdir()):
-            (child.rmtree if child.is_dir() else child.unlink)()
-        if not existed:
-            folder.rmtree(missing_ok=True)
+        for path in list(folder.iterdir()) if existed else [folder]:
+            (path.rmtree if path.is_dir() else path.unlink)(missing_ok=True)
         if isinstance(error, OSError):
             raise RunError(f"The export to {folder} failed and was removed: {error}") from error
         raise

@@ -54,7 +54,7 @@ _LLAMA3_FIELDS = {
     "original_length": "original_max_position_embeddings",
 }
 # What transformers assumes where config.json is silent.
-_SHARED_DEFAULTS = {
+_SHARED_DEFAULTS: dict[str, Any] = {
     "hidden_act": "silu",
     "rms_norm_eps": 1e-6,
     "tie_word_embeddings": False,
@@ -96,7 +96,7 @@ def config_from_hf(given: Mapping[str, Any]) -> ModelConfig:
     if family != "lamda" and "AutoModelForCausalLM" in (fields.get("auto_map") or {}):
         raise InputError("auto_map names the model's own code, which may compute anything and is never run.")
     _check_fixed(fields)
-    if fields["hidden_act"] not in _ACTIVATIONS:
+    if str(fields["hidden_act"]) not in _ACTIVATIONS:
         raise InputError(
             f"hidden_act {fields['hidden_act']!r} is not implemented; {', '.join(_ACTIVATIONS)} are."
         )

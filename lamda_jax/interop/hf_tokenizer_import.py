@@ -57,6 +57,7 @@ def read_tokenizer(folder: epath.Path, model_fields: dict[str, Any]) -> Tokenize
     pipeline, settings = read_object(folder / PIPELINE_FILE), read_object(folder / SETTINGS_FILE)
     if "added_tokens_decoder" not in settings:
         settings |= read_object(folder / LEGACY_NAMES_FILE)
+    settings.pop("auto_map", None)  # The code that it names is neither run nor exported.
     template = settings.pop("chat_template", None)
     if (folder / TEMPLATE_FILE).exists():
         template = (folder / TEMPLATE_FILE).read_bytes().decode("utf-8-sig")

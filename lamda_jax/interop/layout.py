@@ -23,7 +23,7 @@ Layout = Mapping[str, Place]
 
 
 class Tensor(NamedTuple):
-    """A tensor that has not been read yet."""
+    """A tensor that has not been read yet. Reading may give a read-only view of its file."""
 
     shape: tuple[int, ...]
     read: Callable[[Index], np.ndarray]
@@ -71,7 +71,7 @@ def stacking_reader(
             layers = range(config.num_layers)[index[0]]
             value = np.stack([tensors[place.name.format(layer)].read(index[1:][::order]) for layer in layers])
         else:
-            value = tensors[place.name].read(index[::order])
+            value = np.require(tensors[place.name].read(index[::order]), requirements="W")
         # A view: JAX transposes on the way to the device, much faster than NumPy would here.
         return value.swapaxes(-1, -2) if place.transposed else value
 

@@ -7,6 +7,7 @@ The format is a length, a JSON header and raw bytes.
 import json
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -30,7 +31,7 @@ def open_tensors(path: epath.Path) -> dict[str, Tensor]:
         length = int.from_bytes(file.read(8), "little")
         header = file.read(length) if length < min(size, MAX_HEADER_BYTES) else b""
     try:
-        entries = {
+        entries: dict[str, Any] = {
             name: (entry["dtype"], tuple(entry["shape"]), *(8 + length + at for at in entry["data_offsets"]))
             for name, entry in json.loads(header).items()
             if name != "__metadata__"
@@ -51,7 +52,7 @@ def open_tensors(path: epath.Path) -> dict[str, Tensor]:
 
 def _tensor(path: epath.Path, dtype: np.dtype, shape: tuple[int, ...], start: int) -> Tensor:
     def mapped(index: Index) -> np.ndarray:
-        return np.array(np.memmap(path, dtype, "r", start, shape)[index])
+        return np.asarray(np.memmap(path, dtype, "r", start, shape))[index]
 
     def ranged(index: Index) -> np.ndarray:
         first, last, stride = (index[0] if index else slice(None)).indices(shape[0])
@@ -59,7 +60,7 @@ def _tensor(path: epath.Path, dtype: np.dtype, shape: tuple[int, ...], start: in
         with path.open("rb") as file:
             file.seek(start + first * row_bytes)
             rows = np.frombuffer(file.read((last - first) * row_bytes), dtype).reshape(-1, *shape[1:])
-        return rows[(slice(None, None, stride), *index[1:])].copy()
+        return rows[(slice(None, None, stride), *index[1:])]
 
     return Tensor(shape, ranged if storage.is_remote(path) else mapped)
 

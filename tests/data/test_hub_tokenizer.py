@@ -152,7 +152,9 @@ def test_control_tokens_survive_saving_and_pickling(pair, tmp_path):
         assert copy.encode_dialog(DIALOG) == ours.encode_dialog(DIALOG)
 
 
-@pytest.mark.parametrize("changes", [{"legacy": True}, {"add_prefix_space": False}])
+@pytest.mark.parametrize(
+    "changes", [{"legacy": True}, {"add_prefix_space": False}, {"tokenizer_class": None}]
+)
 def test_llama_settings_move_the_dummy_space_as_in_transformers(tmp_path, changes):
     ours, theirs = read(tmp_path, "llama2", **changes), transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert ours.encode_prompt("the end") == theirs.encode("the end")

@@ -3,7 +3,7 @@ import pickle
 import pytest
 from hypothesis import given, settings, strategies
 
-from lamda_jax.data.sentencepiece_tokenizer import SentencePieceTokenizer
+from lamda_jax.data.sentencepiece_tokenizer import SentencePieceTokenizer, parse_model
 from lamda_jax.data.tokenizer import CONTROL_NAMES, TURN_MARKS
 from lamda_jax.errors import InputError
 from tests.data.vocabularies import AWKWARD, DIALOG, foreign, own, scored_runs
@@ -58,7 +58,7 @@ def test_a_response_gains_and_loses_no_space(style, prompt, response):
     tokenizer = SentencePieceTokenizer(foreign(style))
     example = tokenizer.encode_pair(prompt, response)
     assert example.tokens[: example.scored.index(True)] == tokenizer.encode_prompt(prompt)
-    assert tokenizer.decode(example.tokens[1:]) == prompt + response
+    assert tokenizer.decode(example.tokens) == prompt + response
 
 
 def test_a_foreign_model_reads_dialogs_once_it_has_turn_marks():
@@ -69,6 +69,14 @@ def test_a_foreign_model_reads_dialogs_once_it_has_turn_marks():
     assert marked.stop_ids == (1, 203)
     assert marked.encode("the <|user|>") == tokenizer.encode("the <|user|>")
     assert scored_runs(marked.encode_dialog(DIALOG))[-1] == [*tokenizer.encode("2 is K2."), 203]
+
+
+def test_a_piece_with_a_marks_spelling_becomes_that_mark():
+    proto = parse_model(foreign("t5"))
+    proto.pieces.add(piece="<|user|>", type="USER_DEFINED")
+    marked = SentencePieceTokenizer(proto.SerializeToString()).with_controls(["user"])
+    assert (marked.vocab_size, marked.control_id("user")) == (201, 200)
+    assert 200 not in marked.encode("<|user|>")
 
 
 def test_a_new_name_takes_a_spare():

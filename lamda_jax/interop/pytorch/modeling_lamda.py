@@ -42,8 +42,10 @@ class LamdaAttention(nn.Module):
             projection(hidden).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
             for projection in (self.q_proj, self.k_proj, self.v_proj)
         )
-        if cache is not None:  # A static cache returns its unused slots too.
-            key, value = (part[:, :, : bias.shape[-1]] for part in cache.update(key, value, self.layer_idx))
+        if cache is not None:  # A static cache may need to be told where to write, and returns every slot.
+            total = bias.shape[-1]
+            slots = {"cache_position": torch.arange(total - hidden.shape[1], total, device=hidden.device)}
+            key, value = (part[:, :, :total] for part in cache.update(key, value, self.layer_idx, slots))
         mixed = nn.functional.scaled_dot_product_attention(
             query, key, value, attn_mask=bias, scale=self.scale, enable_gqa=self.grouped
         )
