@@ -47,6 +47,14 @@ def build_parser() -> argparse.ArgumentParser:
             help="repeatable; shipped files, such as gin_configs/models/small.gin, resolve from any folder",
         )
 
+    generate = command("generate", "inference:generate", "continue prompts or dialogs")
+    _rows_for_a_model(
+        generate, "rows of prompt, messages or tokens; or a .txt file with a prompt on each line"
+    )
+    _decoding(generate)
+    score = command("score", "inference:score", "log-probabilities of responses, texts or tokens")
+    _rows_for_a_model(score, "rows of prompt and response, messages, text or tokens")
+
     export = command("export", "export:export", "write a model in another library's format")
     _model(export)
     export.add_argument("out", metavar="OUT", help="a new or empty folder")
@@ -62,3 +70,53 @@ def _model(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--vocab", metavar="FILE", help="a T5X checkpoint's SentencePiece model")
     parser.add_argument("--activation", help="a T5X checkpoint's activation, in place of its config.gin's")
+
+
+def _rows_for_a_model(parser: argparse.ArgumentParser, rows: str) -> None:
+    _model(parser)
+    parser.add_argument("file", metavar="FILE", help=rows)
+    parser.add_argument(
+        "--column",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="OURS=YOURS",
+        help="as in prompt=question; repeatable",
+    )
+    add = parser.add_argument_group("devices").add_argument
+    add("--dtype", choices=["float32", "bfloat16"], default="float32", help="default: %(default)s")
+    add("--tensor", type=int, default=1, metavar="N", help="devices that share out each layer's heads")
+    add("--fsdp", type=int, default=1, metavar="N", help="devices that share out the weights and the rows")
+    add("--cache-tokens", type=int, metavar="N", help="the cache's size; default: by the memory")
+
+
+def _decoding(parser: argparse.ArgumentParser) -> None:
+    """The defaults are those of `language_model.Decoding`."""
+    add = parser.add_argument_group(
+        "decoding", "By default, one sample from the whole distribution."
+    ).add_argument
+    add("--samples", type=int, metavar="N", help="outputs for each row")
+    add("--temperature", type=float, metavar="T", help="0 is greedy")
+    add("--top-k", type=int, metavar="K")
+    add("--top-p", type=float, metavar="P")
+    add("--greedy", action="store_true")
+    add("--beams", type=int, metavar="N")
+    add("--max-new-tokens", type=int, metavar="N", help="default: 128")
+    add("--stop", action="append", metavar="TEXT", help="end an output here; repeatable")
+    add(
+        "--stop-token",
+        dest="stop_tokens",
+        type=int,
+        action="append",
+        metavar="ID",
+        help="in place of the model's end tokens; repeatable",
+    )
+    add("--seed", type=int, help="default: 0")
+    add("--stream", action="store_true", help="print text as it is generated, a row at a time")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    ours, _, yours = text.partition("=")
+    if not (ours and yours):
+        raise argparse.ArgumentTypeError(f"write OURS=YOURS, as in prompt=question, not {text!r}")
+    return ours, yours

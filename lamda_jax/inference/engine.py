@@ -1,0 +1,191 @@
+"""A model's weights and its cache, on the mesh."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from lamda_jax import hosts
+from lamda_jax.errors import InputError
+from lamda_jax.inference import passes
+from lamda_jax.inference.forward import Finals, Forward, Pool
+from lamda_jax.inference.prefix_tree import PrefixTree
+from lamda_jax.model.config import ModelConfig
+from lamda_jax.model.decoder import Weights
+from lamda_jax.model.execution import Execution
+from lamda_jax.model.sharding import shard_count, sharding, weight_shardings
+from lamda_jax.stored import Index, StoredModel
+
+LONGEST_SEQUENCE = 1 << 17
+"""For a model that states no limit of its own."""
+_CPU_CACHE_BYTES = 1 << 30
+_MOST_SLOTS = 1 << 18
+_MOST_LOGITS = 256
+
+
+class Readout(Hashable, Protocol):
+    """A function of many slots' logits, with an array of arguments for each. Equal ones share a compilation."""
+
+    def __call__(self, logits: Float[Array, "slots vocab"], *arguments: Any) -> Any: ...
+
+
+class Engine:
+    """Sequences are added to `tree`; `read` computes whatever is new, and then looks at some of the logits.
+
+    It serves one thread. On many hosts, each makes the same calls.
+    """
+
+    def __init__(self, config: ModelConfig, execution: Execution, cache_tokens: int | None = None):
+        """`cache_tokens` bounds the cache, which grows past it only for one sequence that needs more."""
+        weight_shardings(config, execution.mesh)
+        if cache_tokens is not None and cache_tokens < 1:
+            raise InputError(f"The cache needs room for at least 1 token, not {cache_tokens}.")
+        self.config, self.execution, self.tree = config, execution, PrefixTree()
+        self.max_length = min(config.max_length or LONGEST_SEQUENCE, LONGEST_SEQUENCE)
+        self.devices = shard_count(execution.mesh, "rows")
+        self.full_batch = self.devices * (64 if execution.on_cpu else 256)
+        """Sequences to decode together. With more, arithmetic and not memory bounds a step, and nothing is gained."""
+        self._forward = Forward(config, execution)
+        self._outer: Weights = {}
+        self._layers: list[Weights] = []
+        self.tree.grow(cache_tokens or self._affordable_slots())
+        self._allocate()
+
+    @classmethod
+    def of(cls, model: StoredModel, execution: Execution, cache_tokens: int | None = None) -> Self:
+        """Each host reads only its devices' shards, a layer at a time."""
+        engine = cls(model.config, execution, cache_tokens)
+
+        def place(name: str, layer: int | None) -> Array:
+            shape, axes, dtype = engine._placement(name)
+
+            def read(index: Index) -> np.ndarray:
+                part = (
+                    model.read(name, index)
+                    if layer is None
+                    else model.read(name, (slice(layer, layer + 1), *index))[0]
+                )
+                return np.ascontiguousarray(part, dtype)
+
+            return hosts.from_slices(read, shape, sharding(execution.mesh, *axes))
+
+        engine._install(place)
+        return engine
+
+    def set_weights(self, weights: Weights) -> None:
+        """Copies in a trainer's weights. Nothing is compiled again."""
+
+        def place(name: str, layer: int | None) -> Array:
+            _, axes, dtype = self._placement(name)
+            return _copy(weights[name], layer, self.execution, axes, dtype)
+
+        self._install(place)
+
+    def make_room(self, slots: int) -> None:
+        capacity = 1 << (self.tree.capacity + slots - 1).bit_length()
+        self.tree.grow(capacity)
+        self._pools = jax.tree.map(
+            lambda pool: _resized(pool, 1, capacity, self.execution, ("heads",)), self._pools
+        )
+        self._finals = _resized(self._finals, 0, capacity, self.execution, ())
+
+    def read(self, readout: Readout, slots: Sequence[int], *arguments: np.ndarray) -> Any:
+        """`readout` of the logits that follow each of `slots`, as NumPy arrays."""
+        self._compute()
+        parts, columns = [], [np.asarray(slots, np.int32), *arguments]
+        for start in range(0, len(slots), _MOST_LOGITS):
+            count = min(len(slots) - start, _MOST_LOGITS)
+            rows = start + np.minimum(np.arange(passes.padded_size(count)), count - 1)
+            parts.append(
+                _read(self._forward, readout, self._outer, self._finals, *(x[rows] for x in columns))
+            )
+        return jax.tree.map(lambda *xs: np.concatenate(xs)[: len(slots)], *hosts.fetch(parts))
+
+    def _compute(self) -> None:
+        spans, self.tree.pending = self.tree.pending, []
+        try:
+            for layout in passes.plan(
+                self.tree, spans, self.devices, fixed_cost=self.full_batch // self.devices // 4
+            ):
+                x, context = self._forward.begin(self._outer, layout)
+                for i, weights in enumerate(self._layers):
+                    x, self._pools[i] = self._forward.layer(weights, x, self._pools[i], context)
+                self._finals = self._forward.finish(self._outer, x, self._finals, context.layout.slots)
+        except BaseException:  # After Ctrl-C in a notebook, half-written slots must not be found again.
+            self.tree.forget()
+            self._allocate()
+            raise
+        finally:
+            for span in spans:
+                self.tree.release(span.path)
+
+    def _placement(self, name: str) -> tuple[tuple[int, ...], tuple[str, ...], Any]:
+        """One layer's shape and axes. Matrices are kept in the type that they are multiplied in."""
+        parameter = self.config.parameters()[name]
+        first, is_matrix = int(name.startswith("layers.")), "embed" in parameter.axes
+        return (
+            parameter.shape[first:],
+            parameter.axes[first:],
+            self.execution.compute_dtype if is_matrix else jnp.float32,
+        )
+
+    def _install(self, place: Callable[[str, int | None], Array]) -> None:
+        self._outer, self._layers = {}, [{} for _ in range(self.config.num_layers)]
+        for name in self.config.parameters():
+            if name.startswith("layers."):
+                for layer, weights in enumerate(self._layers):
+                    weights[name.removeprefix("layers.")] = place(name, layer)
+            else:
+                self._outer[name] = place(name, None)
+        self.tree.forget()
+
+    def _allocate(self) -> None:
+        config, zeros = self.config, functools.partial(_zeros, execution=self.execution)
+        pool = (config.num_kv_heads, self.tree.capacity, config.head_dim)
+        self._pools: list[tuple[Pool, Pool]] = [
+            (zeros(pool, ("heads",)), zeros(pool, ("heads",))) for _ in range(config.num_layers)
+        ]
+        self._finals: Finals = zeros((self.tree.capacity, config.d_model), ())
+
+    def _affordable_slots(self) -> int:
+        """A power of two: in 1 GiB of a CPU's memory, or in half of what the weights leave of an accelerator's."""
+        config, mesh, size = self.config, self.execution.mesh, self.execution.compute_dtype.itemsize
+        per_slot = (
+            2 * config.num_layers * config.num_kv_heads * config.head_dim // mesh.shape["tensor"]
+            + config.d_model
+        )
+        budget, most = _CPU_CACHE_BYTES, _MOST_SLOTS // 8
+        if not self.execution.on_cpu:
+            weights = config.num_parameters * size // (mesh.shape["fsdp"] * mesh.shape["tensor"])
+            budget, most = (jax.local_devices()[0].memory_stats()["bytes_limit"] - weights) // 2, _MOST_SLOTS
+        return min(1 << int(math.log2(max(budget // (per_slot * size), 1024))), most)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _read(
+    forward: Forward, readout: Readout, outer: Weights, finals: Finals, slots: Array, *arguments: Array
+) -> Any:
+    logits = forward.execution.constrain(forward.decoder(outer).head.logits(finals[slots]))
+    return jax.tree.map(forward.execution.constrain, readout(logits, *arguments))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _copy(
+    weight: Array, layer: Array | None, execution: Execution, axes: tuple[str, ...], dtype: Any
+) -> Array:
+    return execution.constrain(jnp.array(weight if layer is None else weight[layer], dtype), *axes)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _resized(array: Array, axis: int, size: int, execution: Execution, axes: tuple[str, ...]) -> Array:
+    widths = [(0, size - length if i == axis else 0) for i, length in enumerate(array.shape)]
+    return execution.constrain(jnp.pad(array, widths), *axes)
+
+
+def _zeros(shape: tuple[int, ...], axes: tuple[str, ...], execution: Execution) -> Array:
+    return jnp.zeros(shape, execution.compute_dtype, device=sharding(execution.mesh, *axes))

@@ -1,0 +1,112 @@
+"""Lays out new tokens of any number of sequences as passes through the model, in few distinct shapes.
+
+A pass is groups of neighbouring tokens. A group reads each key that any of its tokens needs, once, so the
+samples of one prompt read that prompt together.
+"""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from lamda_jax.inference.prefix_tree import PrefixTree, Span
+
+SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512)
+"""Tokens on each device in a pass."""
+NOWHERE = np.iinfo(np.int32).max
+"""The slot of a padding token, whose writes are dropped."""
+_GROUPS = (4, 16, 64)
+_KEY_COST = 12  # Fetching a key takes about as long as scoring it for this many tokens.
+_FEWEST_KEYS = 1024
+
+
+class Pass(NamedTuple):
+    tokens: Int[np.ndarray, "groups group"]
+    positions: Int[np.ndarray, "groups group"]
+    slots: Int[np.ndarray, "groups group"]
+    key_slots: Int[np.ndarray, "groups keys"]
+    key_positions: Int[np.ndarray, "groups keys"]
+    visible: Bool[np.ndarray, "groups group keys"]
+    key_counts: Int[np.ndarray, " groups"]
+    """Attention stops at the largest, so unused columns cost nothing."""
+
+
+def padded_size(count: int, devices: int = 1) -> int:
+    return devices * next(size for size in SIZES if size * devices >= count)
+
+
+def plan(tree: PrefixTree, spans: Sequence[Span], devices: int, fixed_cost: int) -> Iterator[Pass]:
+    """`fixed_cost` is the time that a pass takes to read the weights, in tokens on one device."""
+    waiting, left = collections.deque(spans), sum(span.size for span in spans)
+    while left:
+        count = min(left, devices * SIZES[-1])
+        exact = devices * max(size for size in SIZES if size == 1 or size * devices <= count)
+        if exact < count and exact + devices * fixed_cost + padded_size(count - exact, devices) < padded_size(
+            count, devices
+        ):
+            count = exact
+        yield _lay_out(tree, _take(waiting, count), padded_size(count, devices), devices)
+        left -= count
+
+
+def _take(waiting: collections.deque[Span], count: int) -> list[Span]:
+    """Takes `count` tokens off the front, cutting a span if need be."""
+    taken = []
+    while count and waiting:
+        span = waiting.popleft()
+        if span.size > count:
+            waiting.appendleft(Span(span.path, span.start + count))
+            span = Span(span.path[: span.start + count], span.start)
+        taken.append(span)
+        count -= span.size
+    return taken
+
+
+class _Group:
+    def __init__(self, spans: list[Span]):
+        self.spans = spans
+        self.keys = (
+            spans[0].path if len(spans) == 1 else np.unique(np.concatenate([span.path for span in spans]))
+        )
+
+    def columns(self, span: Span) -> np.ndarray:
+        return np.arange(len(span.path)) if len(self.spans) == 1 else np.searchsorted(self.keys, span.path)
+
+
+def _grouped(spans: list[Span], size: int) -> list[_Group]:
+    waiting = collections.deque(spans)
+    return [_Group(part) for part in iter(lambda: _take(waiting, size), [])]
+
+
+def _lay_out(tree: PrefixTree, spans: list[Span], total: int, devices: int) -> Pass:
+    each = total // devices
+    layouts = {
+        size: _grouped(spans, size) for size in {min(size, each) for size in _GROUPS} if each % size == 0
+    }
+    widths = {size: max(len(group.keys) for group in groups) for size, groups in layouts.items()}
+    size = min(sorted(layouts), key=lambda size: widths[size] * (1 + _KEY_COST / size))
+    width, count = _FEWEST_KEYS, total // size
+    while width < widths[size]:
+        width *= 4
+
+    positions, slots = np.zeros((count, size), np.int32), np.full((count, size), NOWHERE, np.int32)
+    key_slots, key_positions = np.zeros((2, count, width), np.int32)
+    visible, key_counts = np.zeros((count, size, width), bool), np.zeros(count, np.int32)
+    for g, group in enumerate(layouts[size]):
+        key_counts[g], first = len(group.keys), 0
+        key_slots[g, : len(group.keys)] = group.keys
+        for span in group.spans:
+            columns, along, own = (
+                group.columns(span),
+                np.arange(len(span.path)),
+                slice(first, first + span.size),
+            )
+            positions[g, own], slots[g, own] = along[span.start :], span.path[span.start :]
+            key_positions[g, columns] = along
+            visible[g, own][:, columns] = along <= along[span.start :, None]
+            first += span.size
+    return Pass(
+        tree.tokens.take(slots, mode="clip"), positions, slots, key_slots, key_positions, visible, key_counts
+    )
