@@ -41,7 +41,10 @@ class PackedAttention:
         begins = segment_ids != jnp.roll(segment_ids, 1, axis=1)
         self.starts = lax.cummax(jnp.where(begins, jnp.arange(length), 0), axis=1)
         self.block = 128 if length <= 512 else 256
-        self.band = None if bias_table is None else relative_bias.band(bias_table, self.block)
+        self.band = None
+        if bias_table is not None:
+            reach = jnp.where(segment_ids > 0, jnp.arange(length) - self.starts, 0).max()
+            self.band = relative_bias.band(relative_bias.within(bias_table, reach), self.block)
         self.execution = execution
 
     def __call__(self, q: Heads, k: Heads, v: Heads) -> Heads:

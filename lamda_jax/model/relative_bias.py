@@ -6,6 +6,7 @@ the bias is zero outside a band along the diagonal, and is the same tile whereve
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from lamda_jax.model.config import BIAS_BUCKETS, BIAS_MAX_DISTANCE
@@ -30,8 +31,18 @@ def bias_at(
     return by_distance[:, jnp.clip(distance, 0, BIAS_MAX_DISTANCE)]
 
 
+def within(table: Float[Array, "heads buckets"], reach: Int[Array, ""]) -> Float[Array, "heads buckets"]:
+    """The table, with no gradient for the buckets past distance `reach`.
+
+    The last bucket's gradient is minus the sum of the others. Where no key falls in it, that is rounding
+    error, which Adafactor and Adam would scale up to a whole update.
+    """
+    last = jnp.asarray(buckets_by_distance())[jnp.minimum(reach, BIAS_MAX_DISTANCE)]
+    return jnp.where(jnp.arange(BIAS_BUCKETS) <= last, table, lax.stop_gradient(table))
+
+
 def band(table: Float[Array, "heads buckets"], block: int) -> Float[Array, "heads block 2*block"]:
-    """A block of queries against its own keys and the block before. From 128 up, all earlier keys get zero."""
+    """A block of queries against its own keys and the block before. From 128 up, earlier keys get zero."""
     # Each row is the one above it shifted by one. Rereading a repeated row at a stride one shorter makes that
     # shift, where a gather's gradient would be a scatter over the whole tile.
     width = 3 * block
