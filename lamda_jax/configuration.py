@@ -9,8 +9,8 @@ import re
 import tokenize
 import types
 import typing
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import gin
 from etils import epath
@@ -40,10 +40,15 @@ CONFIGURABLES = (
     Schedule,
 )
 _DERIVED = {(Corpus, "vocab_size"), (Run, "gin_config")}
+_NOT_TEXT = re.compile(r"True|False|[@\[({].*|[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.DOTALL)
 SHIPPED = epath.Path(str(importlib.resources.files("lamda_jax.gin_configs")))
 
 
+@runtime_checkable
 class Job(Protocol):
+    @property
+    def run(self) -> Run: ...
+
     def prepare(self) -> Any: ...
 
     def train(self) -> RunFolder: ...
@@ -52,23 +57,28 @@ class Job(Protocol):
 def configure(files: Sequence[str], bindings: Sequence[str] = (), imports: Sequence[str] = ()) -> Job:
     """The job that `JOB` names. A binding is `NAME=VALUE`, where text needs no quotes."""
     gin.clear_config()
-    for file in ("gin_configs/runs/defaults.gin", *files):
+    gin.parse_config_file(f"{SHIPPED}/runs/defaults.gin", print_includes_and_imports=False)
+    defaults = _macros()
+    for file in files:
         with _reported(file):
             gin.parse_config_file(file, print_includes_and_imports=False)
     for binding in bindings:
         with _reported(f"--gin.{binding}"):
             gin.parse_config(_quoted(binding))
-    _check_macros()
+    names = [binding.partition("=")[0].strip() for binding in bindings]
+    _check_macros(may_be_unused=defaults.difference(names))
     if imports:
         gin.bind_parameter("Corpus.imports", tuple(imports))
     with _reported("The configuration"):
-        reference = gin.query_parameter("%JOB")
-        if not isinstance(reference, gin.config.ConfigurableReference):
-            raise InputError(
-                "No gin file says what to run. Add one such as --gin_file=gin_configs/runs/pretrain.gin."
-            )
-        job = reference.scoped_configurable_fn()
-    return dataclasses.replace(job, run=dataclasses.replace(job.run, gin_config=gin.operative_config_str()))
+        job: Any = gin.get_configurable("JOB/gin.macro")()  # Called, so that the operative config holds it.
+    if not isinstance(job, Job):
+        raise InputError(
+            "No gin file says what to run. Add one such as --gin_file=gin_configs/runs/pretrain.gin."
+        )
+    for name in names:
+        _check_was_read(name)
+    run = dataclasses.replace(job.run, gin_config=gin.operative_config_str())
+    return dataclasses.replace(job, run=run)  # type: ignore[type-var]
 
 
 def _locate(file: str) -> epath.Path:
@@ -91,31 +101,34 @@ def _quoted(binding: str) -> str:
     name, equals, value = (part.strip() for part in binding.partition("="))
     if not equals:
         raise InputError(f"--gin.{binding} has no value. Write --gin.{binding}=VALUE.")
-    if (
-        value != "None"
-        and not value.startswith(("'", '"', "%"))
-        and (name.endswith(("_DIR", "_PATH", "_dir")) or _is_bare_text(value))
-    ):
-        value = repr(value)
-    return f"{name} = {value}"
+    is_gin = value == "None" or value.startswith(("'", '"', "%"))
+    is_path = name.endswith(("_DIR", "_PATH", "_dir"))  # Even one such as 2027 or [old].
+    return f"{name} = {value if is_gin or (_NOT_TEXT.fullmatch(value) and not is_path) else repr(value)}"
 
 
-def _is_bare_text(value: str) -> bool:
-    return not re.fullmatch(
-        r"True|False|[@\[({].*|[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?", value, re.DOTALL | re.IGNORECASE
-    )
+def _macros() -> set[str]:
+    return {scope for scope, selector in gin.config._CONFIG if selector == "gin.macro"}
 
 
-def _check_macros() -> None:
+def _check_macros(may_be_unused: set[str]) -> None:
     """Gin takes a misspelt macro as a new one, and the run would go on without the value."""
-    config = gin.config._CONFIG
-    defined = {scope for scope, selector in config if selector == "gin.macro"}
-    references = gin.config.iterate_references(config)
+    references = gin.config.iterate_references(gin.config._CONFIG)
     used = {"JOB"} | {"/".join(one.scopes) for one in references if one.configurable.selector == "gin.macro"}
-    for name in sorted(defined - used):
+    for name in sorted(_macros() - used - may_be_unused):
         raise InputError(f"Nothing uses the gin macro {name}. {suggestion(name, used)}")
-    for name in sorted(used - defined):
-        raise InputError(f"The gin macro %{name} has no value. {suggestion(name, defined)}")
+    for name in sorted(used - _macros()):
+        raise InputError(f"The gin macro %{name} has no value. {suggestion(name, _macros() - {name})}")
+
+
+def _check_was_read(name: str) -> None:
+    """Nor does it mind a binding for a scope or a class that the job never builds."""
+    if "." in name:
+        scope, _, selector, _ = gin.config.ParsedBindingKey.parse(name)
+        built = [where for where, what in gin.config._OPERATIVE_CONFIG if what == selector]
+        if selector.startswith("lamda_jax.") and not any(where.startswith(scope) for where in built):
+            raise InputError(
+                f"--gin.{name} would have no effect: this run builds no {name.rpartition('.')[0]}."
+            )
 
 
 @contextlib.contextmanager
@@ -142,27 +155,44 @@ def _reported(where: str) -> Iterator[None]:
             cause = f"{found[1]} has no parameter {found[2]}. {suggestion(found[2], fields)}"
         elif found := re.search(r"No configurable matching (?:reference )?'@?(?:.*/)?([\w.]+)", message):
             cause = f"Gin knows no {found[1]}. {suggestion(found[1], classes)}"
+        elif found := re.search(r"Failed to parse token '(.*)'", message):
+            cause = f"{found[1]} is not a value. In a gin file, and inside brackets, text needs quotes."
         if line := re.search(r'In file "(.+)", line (\d+)', message):
             where = f"{line[1]}, line {line[2]}"
+        elif isinstance(error, SyntaxError) and error.filename:
+            where = f"{error.filename}, line {error.lineno}"
         raise InputError(f"{where}: {cause}") from None
 
 
+def _fits(value: Any, hint: Any) -> bool:
+    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind in (types.UnionType, typing.Union):
+        return any(_fits(value, part) for part in parts)
+    if kind is Literal:  # The class knows which words it takes.
+        return isinstance(value, str)
+    if kind is Mapping:
+        return isinstance(value, dict) and all(
+            _fits(k, parts[0]) and _fits(v, parts[1]) for k, v in value.items()
+        )
+    if kind in (Sequence, tuple, list):
+        return isinstance(value, list | tuple) and all(_fits(item, parts[0]) for item in value)
+    if kind in (int, float):
+        return type(value) in (int, kind)
+    return kind is Any or isinstance(value, kind)
+
+
 def _register(cls: Any) -> None:
-    """Gin hands over whatever was typed, so plain values are checked against the fields' annotations."""
+    """Gin hands over whatever was typed, so values are checked against the fields' annotations."""
     hints = typing.get_type_hints(cls)
 
     def build(**values: Any) -> Any:
         for name, value in values.items():
-            hint = hints[name]
-            allowed = set(typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint])
-            if allowed & {int, float, bool, str} and type(value) not in allowed | (
-                {int} if float in allowed else set()
-            ):
-                if not (int in allowed and isinstance(value, float) and value.is_integer()):
-                    raise InputError(
-                        f"{cls.__name__}.{name} must be {getattr(hint, '__name__', hint)}, not {value!r}."
-                    )
-                values[name] = int(value)
+            if _fits(value, hint := hints[name]):
+                continue
+            if not (isinstance(value, float) and value.is_integer() and _fits(0, hint)):  # As in 1e5 steps.
+                wanted = hint.__name__ if isinstance(hint, type) else re.sub(r"\w+\.", "", str(hint))
+                raise InputError(f"{cls.__name__}.{name} must be {wanted}, not {value!r}.")
+            values[name] = int(value)
         return cls(**values)
 
     signature = inspect.signature(cls)

@@ -4,7 +4,9 @@ import dataclasses
 import logging
 from typing import Any, NamedTuple
 
-from lamda_jax import hosts, loading
+from etils import epath
+
+from lamda_jax import hosts, loading, storage
 from lamda_jax.data.batches import MixtureBatches
 from lamda_jax.data.corpus import Corpus
 from lamda_jax.data.prepare import prepare
@@ -32,6 +34,9 @@ class _Origin(NamedTuple):
     model: StoredModel | None = None
     step: int = 0
     consumed: dict[str, int] = {}
+    """Each source's position, in tokens."""
+    texts: dict[str, Any] = {}
+    """The identity of the text that each position is in."""
     parent: RunFolder | None = None
 
 
@@ -40,7 +45,7 @@ class Pretraining:
     run: Run
     corpus: Corpus
     model: ModelConfig | None = None
-    """May be left out when the run has an initial checkpoint. Its vocabulary size is the one that is trained."""
+    """Not needed with an initial checkpoint. Its vocabulary size is the one that is trained."""
     store_dir: str | None = None
     """The token store, which runs may share. By default inside the run's folder."""
     z_loss: float = 1e-4
@@ -49,23 +54,37 @@ class Pretraining:
     t5x_vocab: str | None = None
     t5x_activation: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.z_loss < 0:
+            raise InputError(f"z_loss must be 0 or more, not {self.z_loss}.")
+        own = self.run.folder.path
+        if self._store_dir.is_relative_to(own) and self._store_dir != own / STORE:
+            raise InputError(
+                f"STORE_DIR={self.store_dir} is inside MODEL_DIR. Name a folder outside it, or none."
+            )
+
     def prepare(self) -> dict[str, Any]:
-        """Makes the vocabulary and as much of the token store as the run will read, and says what there is."""
-        store = self._store(self._origin())
+        """Makes the vocabulary and as much of the token store as the run will read, and describes them."""
+        store, _ = self._prepared(self._origin())
         tokens = {source: len(store.stream(source)) for source in store.shares}
         return {"store": str(store.folder), "vocab_size": store.tokenizer.vocab_size, "tokens": tokens}
 
     def train(self) -> RunFolder:
         run, origin = self.run, self._origin()
         learner = run.learner(origin.config, NextToken(self.z_loss), self._train_steps)
-        store = self._store(origin)
+        store, origin = self._prepared(origin)
         batches = MixtureBatches(
             store, run.batch_size, run.sequence_length, run.seed, origin.step, origin.consumed
         )
         description = self._fixed(origin.config) | {
             "abilities": ["pretraining"],
             "data": store.identity(),
-            "began": {"from": run.initial_checkpoint, "step": origin.step, "consumed": origin.consumed},
+            "began": {
+                "from": self._initial,
+                "step": origin.step,
+                "consumed": origin.consumed,
+                "texts": origin.texts,
+            },
         }
 
         def begin() -> TrainState:
@@ -95,71 +114,104 @@ class Pretraining:
             raise InputError("Say how long to train, as in --gin.TRAIN_STEPS=1000.")
         return self.run.train_steps
 
+    @property
+    def _store_dir(self) -> epath.Path:
+        return storage.absolute(self.store_dir) if self.store_dir else self.run.folder.path / STORE
+
+    @property
+    def _initial(self) -> str | None:
+        """The initial checkpoint, named alike from any working folder."""
+        name = self.run.initial_checkpoint
+        return str(storage.absolute(name)) if name and storage.absolute(name).exists() else name
+
     def _fixed(self, config: ModelConfig) -> dict[str, Any]:
         return {"stage": STAGE, **self.run.fixed(config)}
 
     def _origin(self) -> _Origin:
-        run = self.run
-        if started := run.folder.to_resume():  # The initial checkpoint may be gone by now, and is not needed.
-            run.folder.require_same({"stage": STAGE})
-            began, own = started["began"], run.folder.model(run.folder.steps()[-1])
-            initial = own if began["from"] else None
-            run.folder.require_same(self._fixed(self._config(initial)))
-            return _Origin(own.config, initial, began["step"], began["consumed"])
-        if not run.initial_checkpoint:
-            return _Origin(self._config(None))
-
-        model = loading.open_model(
-            run.initial_checkpoint, vocab=self.t5x_vocab, activation=self.t5x_activation
+        if started := self.run.folder.to_resume():
+            return self._resumed(started)
+        return (
+            self._from_checkpoint(self.run.initial_checkpoint)
+            if self.run.initial_checkpoint
+            else _Origin(self._config(None))
         )
-        if model.tokenizer is None:
-            raise InputError(
-                f"{model.origin} has no vocabulary. Name its SentencePiece model in Pretraining.t5x_vocab."
-            )
+
+    def _resumed(self, started: dict[str, Any]) -> _Origin:
+        """The initial checkpoint may be gone by now, and is not needed."""
+        folder, given = self.run.folder, self.run.initial_checkpoint
+        folder.require_same({"stage": STAGE})
+        began, own = started["began"], folder.model(folder.steps()[-1])
+        if given and began["from"] not in (given, str(storage.absolute(given))):
+            folder.require_same({"began": began | {"from": given}})
+        initial = own if began["from"] else None
+        folder.require_same(self._fixed(self._config(initial)))
+        return _Origin(own.config, initial, began["step"], began["consumed"], began.get("texts", {}))
+
+    def _from_checkpoint(self, path: str) -> _Origin:
+        model = loading.open_model(path, vocab=self.t5x_vocab, activation=self.t5x_activation)
         if found := list(differences(model.config.to_json(), self._config(model).to_json())):
             raise InputError(
-                f"The model is not that of {model.origin}: {'; '.join(found)}. Leave out the model's gin file."
+                f"{model.origin} is another model: {'; '.join(found)}. Leave out the model's gin file."
             )
-        parent, step = RunFolder.holding(run.initial_checkpoint) or (None, 0)
+        if model.tokenizer is None:
+            logger.warning(
+                f"{model.origin} has no vocabulary, so one of {model.config.vocab_size:,} pieces is "
+                "trained, and its ids will not mean what the model learnt. Pretraining.t5x_vocab names the "
+                "model's own."
+            )
+        parent, _ = RunFolder.holding(path) or (None, 0)
         if not (parent and self.branch and parent.description()["stage"] == STAGE):
             return _Origin(model.config, model)
 
+        was, step = parent.description(), model.step or 0
         weights_alone = "To take its weights alone, set Pretraining.branch=False."
         if found := list(
-            differences(parent.description()["optimizer"], run.fixed(model.config)["optimizer"], "optimizer")
+            differences(was["optimizer"], self.run.fixed(model.config)["optimizer"], "optimizer")
         ):
             raise InputError(
                 f"A branch keeps the optimiser's state of {model.origin}, but {found[0]}. {weights_alone}"
             )
         if self._train_steps <= step:
             raise InputError(
-                f"A branch counts on from step {step} of {model.origin}, so TRAIN_STEPS must be larger. {weights_alone}"
+                f"A branch counts on from step {step} of {model.origin}, so TRAIN_STEPS must be larger. "
+                f"{weights_alone}"
             )
-        return _Origin(model.config, model, step, parent.notes(step)["consumed"], parent)
+        texts = was["began"].get("texts", {}) | was["data"]["sources"]
+        return _Origin(model.config, model, step, parent.notes(step)["consumed"], texts, parent)
 
     def _config(self, initial: StoredModel | None) -> ModelConfig:
-        """The model that was asked for. An initial model brings its vocabulary, whatever size was asked for."""
+        """The model that was asked for. An initial model brings its own vocabulary size."""
         if initial:
             return dataclasses.replace(self.model or initial.config, vocab_size=initial.config.vocab_size)
         if self.model is None:
             raise InputError("There is no model. Add a file such as --gin_file=gin_configs/models/small.gin.")
         return self.model
 
-    def _store(self, origin: _Origin) -> TokenStore:
-        run, folder = self.run, self.store_dir or self.run.folder.path / STORE
+    def _prepared(self, origin: _Origin) -> tuple[TokenStore, _Origin]:
+        """A branch keeps a source's position only where the source is still the text that its parent read."""
+        run = self.run
         tokens = max(self._train_steps - origin.step, 1) * run.batch_size * run.sequence_length
 
-        def build() -> None:
+        def build(consumed: dict[str, int]) -> None:
             prepare(
                 dataclasses.replace(self.corpus, vocab_size=origin.config.vocab_size),
-                folder,
+                self._store_dir,
                 tokens=tokens,
-                consumed=origin.consumed,
+                consumed=consumed,
                 tokenizer=origin.model.tokenizer if origin.model else None,
                 keep=(run.folder.to_resume() or {}).get("data"),
             )
 
-        hosts.on_leader(build)
-        store = TokenStore.open(folder)
+        if origin.parent:
+            hosts.on_leader(lambda: build({}))
+            now = hosts.on_leader(lambda: TokenStore.open(self._store_dir).identity()["sources"])
+            same = {name: text for name, text in origin.texts.items() if now.get(name, text) == text}
+            for name in origin.texts.keys() - same.keys():
+                logger.warning(
+                    f"{name} is not the text that the parent run read, so it is read from its start."
+                )
+            origin = origin._replace(consumed={name: origin.consumed[name] for name in same}, texts=same)
+        hosts.on_leader(lambda: build(origin.consumed))
+        store = TokenStore.open(self._store_dir)
         log_usage(store.usage(tokens, origin.consumed))
-        return store
+        return store, origin

@@ -24,7 +24,7 @@ from lamda_jax.model.config import ModelConfig
 from lamda_jax.stored import Index, StoredModel
 
 FORMAT_VERSION = 1
-STORE = "data"
+STORE, METRICS, EVENTS = "data", "metrics.jsonl", "tensorboard"
 _DESCRIPTION = "run.json"
 _CHECKPOINTS = "checkpoints"
 
@@ -39,7 +39,7 @@ class RunFolder:
 
     @classmethod
     def holding(cls, model: epath.PathLike) -> tuple[Self, int] | None:
-        """The run and step that `model` names: a run's latest step, or one that it keeps. None if it is no run."""
+        """The run that `model` names, if any, and its latest step or the kept one that was named."""
         path = storage.absolute(model)
         names_step = path.parent.name == _CHECKPOINTS and path.name.isdecimal()
         run = cls(path.parent.parent if names_step else path)
@@ -72,7 +72,7 @@ class RunFolder:
         return storage.read_json(self.checkpoints / str(step) / "notes" / "metadata")
 
     def to_resume(self) -> dict[str, Any] | None:
-        """The description of the run that is under way here, if any. Refuses a folder that holds anything else."""
+        """The description of the run that is under way here, if any. Refuses any other content."""
         if self.exists():
             description = self.description()
             return description if self.steps() else None
@@ -91,14 +91,17 @@ class RunFolder:
             found := list(differences({key: started.get(key) for key in wanted}, wanted))
         ):
             raise InputError(
-                f"{self.path} holds a run that was started otherwise: {'; '.join(found)}. To change that, name a "
-                "new MODEL_DIR, with this one as INITIAL_CHECKPOINT_PATH if it should go on from here."
+                f"{self.path} holds a run that was started otherwise: {'; '.join(found)}. To change that, "
+                "name a new MODEL_DIR, with this one as INITIAL_CHECKPOINT_PATH to go on from here."
             )
 
     def start(self, description: Mapping[str, Any], tokenizer: Tokenizer) -> None:
         storage.write_json(self.path / _DESCRIPTION, {"format_version": FORMAT_VERSION, **description})
-        if (self.path / "tokenizer").exists():  # From a start that saved no checkpoint.
-            (self.path / "tokenizer").rmtree()
+        # What a start that saved no checkpoint left.
+        (self.path / METRICS).unlink(missing_ok=True)
+        for folder in (self.path / "tokenizer", self.path / EVENTS):
+            if folder.exists():
+                folder.rmtree()
         tokenizer.save(self.path / "tokenizer")
 
     def model(self, step: int) -> StoredModel:

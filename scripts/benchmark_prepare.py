@@ -130,16 +130,18 @@ def time_reading(store: TokenStore) -> None:
             print(f"| {rows} x {length} | {first:,} | {rate / 1e6:.1f}M | {fill:.1%} |")
 
 
-def compare(data: str, scratch: Path) -> None:
+def compare(data: str, sizes: list[int], scratch: Path) -> None:
     first = command("ours", data, scratch / "first")
     print(f"With the vocabulary's training: {first['seconds']:.1f} s, {first['megabytes']:.0f} MB.")
     print(f"Again, with nothing to do: {command('ours', data, scratch / 'first')['seconds']:.1f} s.")
     start = command("import")["seconds"]
     print(f"Both sides first import SeqIO: {start:.1f} s.\n")
-    enlarge(data, list(TokenStore.open(scratch / "first").shares), scratch / "large", times=10)
     print("| corpus | tokens | ours | SeqIO | ratio | after import | as delivered | our memory | its fill |")
     print("|---" * 9 + "|")
-    for size, folder in ("1x", data), ("10x", scratch / "large"):
+    for times in sizes:
+        size, folder = f"{times}x", scratch / f"corpus{times}" if times > 1 else Path(data)
+        if times > 1:
+            enlarge(data, list(TokenStore.open(scratch / "first").shares), folder, times)
         ours = command("ours", folder, scratch / size, scratch / "first")
         stock = command("seqio", folder, scratch / "first", ours["tokens"])
         rate = ours["tokens"] / ours["seconds"]
@@ -151,7 +153,7 @@ def compare(data: str, scratch: Path) -> None:
             f"| {ours['megabytes']:.0f} MB | {stock['fill']:.1%} |",
             flush=True,
         )
-    time_reading(TokenStore.open(scratch / "10x"))
+    time_reading(TokenStore.open(scratch / size))
 
 
 def main() -> None:
@@ -161,8 +163,10 @@ def main() -> None:
         os._exit(0)  # Neither side is charged for unloading TensorFlow.
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", required=True, metavar="DIR", help="a folder as CORPUS_DIR takes it")
+    parser.add_argument("--times", type=int, nargs="+", default=[1, 10], help="sizes of corpus, in copies")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        compare(parser.parse_args().data, Path(scratch))
+        compare(options.data, options.times, Path(scratch))
 
 
 if __name__ == "__main__":

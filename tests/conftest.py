@@ -1,4 +1,8 @@
+import atexit
+import logging
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -6,6 +10,10 @@ import pytest
 # Read when JAX starts, here and in the commands that tests run.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # One for all tests, and not the user's own.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="lamda-tests-")
+    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 import jax
 
 jax.devices()
@@ -18,3 +26,32 @@ def shared():
     if not (folder := os.environ.get("LAMDA_REFERENCE_DIR")):
         pytest.skip("LAMDA_REFERENCE_DIR is not set")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_it_was():
+    """The command takes over the package's logger, which would hide its records from later tests."""
+    yield
+    logger = logging.getLogger("lamda_jax")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory):
+    """A finished pre-training run of six steps, which keeps steps 2, 4 and 6. Only to be read."""
+    from tests.runs import Workspace
+
+    workspace = Workspace.create(tmp_path_factory.mktemp("first_run"))
+    workspace.job().train()
+    return workspace
+
+
+@pytest.fixture
+def workspace(first_run, tmp_path, monkeypatch):
+    """A copy of the first run, its corpus and its store, as the working folder."""
+    from lamda_jax.data import build, prepare
+
+    monkeypatch.setattr(prepare, "_build_in_subprocess", build.build)  # TensorFlow is imported only once.
+    monkeypatch.chdir(tmp_path)
+    return first_run.copy_to(tmp_path)

@@ -2,6 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
+import logging
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,7 +21,19 @@ def _chunked(array: jax.Array) -> ocp.SaveArgs:
     return ocp.SaveArgs(chunk_byte_size=16 << 20, shard_axes=(0,) if array.ndim else ())
 
 
+@functools.cache
+def _silence_echoes() -> None:
+    """Orbax raises a failure to us, but also logs it from each thread that it passes through.
+
+    Then each read or write that was still under way prints a traceback, some after we have returned.
+    """
+    logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
+    before = sys.excepthook
+    sys.excepthook = lambda kind, error, at: str(error) == "Event loop is closed" or before(kind, error, at)
+
+
 def _handlers() -> dict[str, Any]:
+    _silence_echoes()
     # Trained floats hardly compress, and trying takes the cores that a CPU run trains on.
     arrays = {
         item: ocp.PyTreeCheckpointHandler(use_zarr3=True, use_compression=False)
@@ -64,22 +79,30 @@ class Keep:
         if min(self.save_every, self.last, 1 if self.every is None else self.every) < 1:
             raise InputError(f"{self} needs values of 1 or more.")
 
+    def is_permanent(self, step: int) -> bool:
+        return self.every is not None and step % self.every == 0
+
     def is_due(self, step: int) -> bool:
-        return step % self.save_every == 0 or (self.every is not None and step % self.every == 0)
+        return step % self.save_every == 0 or self.is_permanent(step)
 
 
 class Saver:
     """A checkpoint appears whole or not at all, and older ones are deleted only after it has."""
 
     def __init__(self, folder: RunFolder, keep: Keep):
-        policies: list[Any] = [ocp.checkpoint_managers.LatestN(keep.last)]
+        # A step that was saved for good stays, whatever a later command's `Keep` says.
+        permanent = [step for step in folder.steps() if folder.notes(step).get("permanent")]
+        policies: list[Any] = [
+            ocp.checkpoint_managers.LatestN(keep.last),
+            ocp.checkpoint_managers.CustomSteps(permanent),
+        ]
         if keep.every:
             policies.append(ocp.checkpoint_managers.EveryNSteps(keep.every))
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.AnyPreservationPolicy(policies),
             cleanup_tmp_directories=True,
         )
-        self._folder = folder
+        self._folder, self._keep = folder, keep
         self._manager = ocp.CheckpointManager(folder.checkpoints, options=options, item_handlers=_handlers())
 
     def save(self, step: int, state: TrainState, notes: Mapping[str, Any]) -> None:
@@ -89,10 +112,9 @@ class Saver:
             item: ocp.args.PyTreeSave(tree, save_args=jax.tree.map(_chunked, tree))
             for item, tree in items.items()
         }
+        described = ocp.args.JsonSave({**notes, "permanent": self._keep.is_permanent(step)})
         with self._reporting_failure():
-            self._manager.save(
-                step, args=ocp.args.Composite(**arrays, notes=ocp.args.JsonSave(dict(notes))), force=True
-            )
+            self._manager.save(step, args=ocp.args.Composite(**arrays, notes=described), force=True)
 
     def check(self) -> None:
         """Raises if a save has failed in the background."""
@@ -103,8 +125,12 @@ class Saver:
         with self._reporting_failure():
             self._manager.wait_until_finished()
 
+    def close(self) -> None:
+        with self._reporting_failure():
+            self._manager.close()
+
     def hosts_agree_to_stop(self, step: int) -> bool:
-        return self._manager.reached_preemption(step)
+        return jax.process_count() > 1 and self._manager.reached_preemption(step)
 
     @contextlib.contextmanager
     def _reporting_failure(self) -> Iterator[None]:

@@ -1,39 +1,44 @@
 """A run's numbers, in `metrics.jsonl`, TensorBoard and a progress bar."""
 
+import contextlib
 import json
 import logging
 import os
+import time
 from collections.abc import Mapping
+from typing import Any
 
 from etils import epath
 from tqdm import tqdm
 
 from lamda_jax import storage
+from lamda_jax.run_folder import EVENTS, METRICS
 
-METRICS_FILE = "metrics.jsonl"
 _SHOWN = {"loss": "{:.3f}", "tokens_per_second": "{:,.0f}", "utilisation": "{:.0%}"}
 
 logger = logging.getLogger(__name__)
 
 
 def read_metrics(folder: epath.PathLike) -> list[dict[str, float]]:
-    return [json.loads(line) for line in (epath.Path(folder) / METRICS_FILE).read_bytes().splitlines()]
+    return [json.loads(line) for line in (epath.Path(folder) / METRICS).read_bytes().splitlines()]
 
 
 class Journal:
     """Opens after `step` finished steps. What an interrupted run wrote past its checkpoint is dropped."""
 
     def __init__(self, folder: epath.Path, step: int, train_steps: int):
-        from tensorboardX import (
-            SummaryWriter,
-        )  # It imports PyTorch where that is installed, which takes seconds.
+        # Imported late, since it imports PyTorch where that is installed. Its `SummaryWriter` is not used:
+        # after a failed write, that one's thread dies and the next write waits for ever.
+        from tensorboardX.event_file_writer import EventsWriter
 
-        self._path = folder / METRICS_FILE
+        self._path = folder / METRICS
         kept = _up_to(step, self._path.read_bytes() if self._path.exists() else b"")
         storage.write_whole(self._path, kept)
         # Object storage cannot append, so there the lines are held and the file is written again.
         self._held = bytearray(kept) if storage.is_remote(folder) else None
-        self._board = SummaryWriter(os.fspath(folder / "tensorboard"), purge_step=step + 1, flush_secs=30)
+        (folder / EVENTS).mkdir(exist_ok=True)
+        self._board = EventsWriter(os.fspath(folder / EVENTS / "events"), f".{time.time_ns()}")
+        self._event(step + 1, session_log={"status": "START"})  # TensorBoard drops what it had from there on.
         # A log file gets a line now and then, where a terminal gets a moving bar.
         interval = 0.2 if os.isatty(2) else 60
         quiet = not logger.isEnabledFor(logging.INFO)
@@ -48,13 +53,13 @@ class Journal:
 
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
         line = json.dumps({"step": step, **metrics}).encode() + b"\n"
+        self._event(step, summary={"value": [{"tag": k, "simple_value": v} for k, v in metrics.items()]})
         if self._held is not None:
             self._held += line
         else:
             with self._path.open("ab") as file:
                 file.write(line)
-        for name, value in metrics.items():
-            self._board.add_scalar(name, value, step)
+            self._board.flush()
         self._bar.set_postfix(
             {name: form.format(metrics[name]) for name, form in _SHOWN.items()}, refresh=False
         )
@@ -63,18 +68,24 @@ class Journal:
     def flush(self) -> None:
         if self._held is not None:
             storage.write_whole(self._path, bytes(self._held))
+            self._board.flush()
 
     def close(self) -> None:
         self._bar.close()
         self.flush()
         self._board.close()
 
+    def _event(self, step: int, **content: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+
 
 def _up_to(step: int, content: bytes) -> bytes:
-    end = content.rfind(b"\n") + 1  # A kill can leave half a line.
-    while end:
-        start = content.rfind(b"\n", 0, end - 1) + 1
-        if json.loads(content[start:end])["step"] <= step:
-            break
-        end = start
-    return content[:end]
+    lines = content.splitlines()
+    while lines:
+        with contextlib.suppress(ValueError):  # A kill or a full disk can leave half a line.
+            if json.loads(lines[-1])["step"] <= step:
+                break
+        lines.pop()
+    return b"".join(line + b"\n" for line in lines)

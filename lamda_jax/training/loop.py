@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
+import optax
 
 from lamda_jax import hosts
 from lamda_jax.data.batch import BatchSource
@@ -27,7 +27,7 @@ from lamda_jax.training.step import Learner, TrainState
 class Trainer:
     """Use it in a `with` block, which ends once the last checkpoint is written.
 
-    `advance` may be called again with another batch source; if the shapes are the same, nothing is compiled again.
+    `advance` may be called again with another batch source. With the same shapes, nothing is compiled again.
     """
 
     run: Run
@@ -45,7 +45,7 @@ class Trainer:
         with contextlib.ExitStack() as stack:
             self._stop = stack.enter_context(_stop_requests())
             self._saver = checkpoints.Saver(self.run.folder, self.run.keep)
-            stack.callback(self._saver.wait)
+            stack.callback(self._saver.close)
             self._journal = None
             if hosts.is_leader():
                 journal = Journal(self.run.folder.path, self.step, self.learner.train_steps)
@@ -60,9 +60,8 @@ class Trainer:
         """Trains up to step `until` and saves there."""
         layout = sharding(self.learner.execution.mesh, "rows")
         rows = hosts.own_rows(layout, batches.batch_size)
-        running = (
-            None  # A step's numbers are fetched after the next step is dispatched, so the devices never wait.
-        )
+        # A step's numbers are fetched after the next step is dispatched, so the devices never wait.
+        running = None
         while self.step < until:
             batch = hosts.from_rows(batches.read(self.step, rows), layout, batches.batch_size)
             if running is None:
@@ -73,11 +72,7 @@ class Trainer:
             self.step, running = self.step + 1, metrics
             self._saver.check()
 
-            stopping = (
-                self._stop.is_set()
-                if jax.process_count() == 1
-                else self._saver.hosts_agree_to_stop(self.step)
-            )
+            stopping = self._stop.is_set() or self._saver.hosts_agree_to_stop(self.step)
             evaluating = self.step % self.run.evaluate_every == 0 or self.step == self.learner.train_steps
             saving = stopping or self.step == until or self.run.keep.is_due(self.step)
             if evaluating or saving:
@@ -124,23 +119,21 @@ class Trainer:
     def _record(self, step: int, numbers: Mapping[str, float], always: bool = False) -> None:
         if self._journal and (always or step % self.run.log_every == 0):
             self._journal.write(step, numbers)
+            if always:
+                self._journal.flush()
 
     def _save(self) -> None:
         # A step's loss is that of the weights before it, and says nothing of those that it left.
-        self._finite(self.step, {"size of the weights": hosts.fetch(_size(self.state.weights))})
-        if self._journal:
-            self._journal.flush()
+        self._finite(self.step, {"norm of the weights": hosts.fetch(_norm(self.state.weights))})
         self._saver.save(self.step, self.state, self.notes(self.step))
 
 
-@jax.jit
-def _size(weights: Weights) -> jax.Array:
-    return sum(jnp.abs(weight).sum() for weight in weights.values())
+_norm = jax.jit(optax.tree.norm)
 
 
 @contextlib.contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """Turns a first SIGTERM or Ctrl-C into a request. With many hosts, `jax.distributed` takes SIGTERM itself."""
+    """Turns a first SIGTERM or Ctrl-C into a request. With many hosts, `jax.distributed` takes SIGTERM."""
     requested = threading.Event()
     can_listen = jax.process_count() == 1 and threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT) if can_listen}

@@ -21,7 +21,7 @@ _OPTIMIZERS = ("adafactor", "adamw")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A linear warm-up to `peak`, then a decay. `linear` and `cosine` reach `final_share` of it at the last step."""
+    """A linear warm-up to `peak`, then a decay. `linear` and `cosine` end at `final_share` of it."""
 
     peak: float = 0.01
     warmup_steps: int = 0
@@ -69,6 +69,12 @@ class Optimizer:
             raise InputError(f"Unknown optimiser {self.name!r}. {suggestion(self.name, _OPTIMIZERS)}")
         if self.clip_norm is not None and self.clip_norm <= 0:
             raise InputError(f"clip_norm must be above 0, or None for no clipping, not {self.clip_norm}.")
+        if not (0 <= self.b1 < 1 and 0 <= self.b2 < 1):
+            raise InputError(f"b1 and b2 must be from 0 to under 1, not {self.b1} and {self.b2}.")
+        if self.eps <= 0 or self.weight_decay < 0:
+            raise InputError(
+                f"eps={self.eps} must be above 0, and weight_decay={self.weight_decay} 0 or more."
+            )
 
     def transforms(self, config: ModelConfig) -> dict[str, optax.GradientTransformation]:
         """For each trained parameter, its update at a learning rate of 1."""

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Run:
-    model_dir: str
+    model_dir: str | None
     train_steps: int | None = None
     batch_size: int = 8
     """Rows in a step, over all hosts and microbatches."""
@@ -56,7 +56,7 @@ class Run:
 
     @functools.cached_property
     def folder(self) -> RunFolder:
-        return RunFolder.at(self.model_dir)
+        return RunFolder.at(str(self.model_dir))
 
     def learner(self, config: ModelConfig, objective: Objective, train_steps: int) -> Learner:
         if self.sequence_length > (config.max_length or self.sequence_length):
@@ -68,7 +68,7 @@ class Run:
         return learner
 
     def fixed(self, config: ModelConfig) -> dict[str, Any]:
-        """What a resumed run must have kept, as `run.json` holds it. The mesh, schedule and steps may change."""
+        """What a resume must keep, as `run.json` holds it. The mesh, schedule and steps may change."""
         return {
             "model": config.to_json(),
             "optimizer": {"name": self.optimizer.name, "trained": sorted(self.optimizer.transforms(config))},

@@ -50,7 +50,7 @@ class Learner:
 
     @functools.cached_property
     def abstract_state(self) -> TrainState:
-        """Shapes and shardings. An optimiser's array is cut like its parameter, or if it is smaller, not at all."""
+        """Shapes and shardings. An optimiser's array is cut like its parameter, unless it is smaller."""
         shapes = jax.eval_shape(lambda: self._start(initial_weights(self.config, jax.random.key(0))))
         layouts, whole = weight_shardings(self.config, self.execution.mesh), sharding(self.execution.mesh)
 
@@ -111,9 +111,8 @@ class Learner:
             weight * means[term] for term, weight in self.objective.coefficients(state.objective).items()
         )
         metrics = means | {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
-        return TrainState(
-            state.step + 1, weights, optimizer, self.objective.next_state(state.objective, means)
-        ), metrics
+        objective = self.objective.next_state(state.objective, means)
+        return TrainState(state.step + 1, weights, optimizer, objective), metrics
 
     def gradients(
         self, state: TrainState, batch: Any, reference: Weights | None = None
@@ -127,8 +126,8 @@ class Learner:
 
         def of_microbatch(rows: Any) -> tuple[dict[str, Weights], Terms]:
             def losses(trained: Weights) -> tuple[Terms, Terms]:
-                model, frozen = self.decoder(state.weights | trained), reference and self.decoder(reference)
-                sums = objective.sums(model, rows, state.objective, frozen or None)
+                frozen = self.decoder(reference) if reference else None
+                sums = objective.sums(self.decoder(state.weights | trained), rows, state.objective, frozen)
                 means = {term: total / counts[term] for term, total in sums.items()}
                 weighted = {term: weight * means[term] for term, weight in coefficients.items()}
                 return weighted if objective.combines_gradients else {"loss": sum(weighted.values())}, means
@@ -144,9 +143,9 @@ class Learner:
             (by_term, means), _ = jax.lax.scan(
                 lambda sums, rows: (optax.tree.add(sums, of_microbatch(rows)), None), zeros, parts
             )
-        return objective.combine(by_term, state.objective) if objective.combines_gradients else by_term[
-            "loss"
-        ], means
+        if objective.combines_gradients:
+            return objective.combine(by_term, state.objective), means
+        return by_term["loss"], means
 
     def _split(self, rows: Array) -> Array:
         """Every microbatch takes some of each device's rows, so that no row moves."""

@@ -19,14 +19,15 @@ logger = logging.getLogger(__name__)
 
 
 class Validation:
-    """Each named set is its rows and the UTF-8 bytes of their scored text. Every row counts once, on any mesh."""
+    """A set is its rows and the UTF-8 bytes of their scored text. Every row counts once, on any mesh."""
 
     def __init__(self, learner: Learner, sets: Mapping[str, tuple[Batch, int]], batch_size: int):
         def summed_nll(weights: Weights, batch: Batch) -> jax.Array:
             return NextToken().sums(learner.decoder(weights), batch)["cross_entropy"]
 
         self._summed_nll = jax.jit(summed_nll, out_shardings=sharding(learner.execution.mesh))
-        self._sets, self._rows = sets, batch_size // learner.microbatches
+        self._sets = {name: one for name, one in sets.items() if one[0]["decoder_loss_weights"].any()}
+        self._rows = batch_size // learner.microbatches
         self._layout = sharding(learner.execution.mesh, "rows")
 
     def __call__(self, step: int, weights: Weights) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""`lamda demo`: every stage of the library, on a small generated corpus."""

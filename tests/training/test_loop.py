@@ -1,0 +1,233 @@
+import dataclasses
+import os
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+from lamda_jax import storage
+from lamda_jax.errors import InputError, RunError, Stopped
+from lamda_jax.loading import open_model
+from lamda_jax.model.head import map_logits
+from lamda_jax.training import checkpoints
+from lamda_jax.training.checkpoints import Keep
+from lamda_jax.training.journal import read_metrics
+from lamda_jax.training.objective import NextToken, Objective, hidden_states
+from lamda_jax.training.optimizers import Optimizer, Schedule
+from tests import oracle
+from tests.model.meshes import MIXED
+from tests.samples import assert_close, packed_batch
+from tests.training.learners import CONFIG, LEARNER, Batches, train, trainer
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unbroken"))
+
+
+def assert_identical(actual, expected):
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)
+
+
+def losses(folder):
+    return [(row["step"], row["loss"]) for row in read_metrics(folder)]
+
+
+def batches_that(act, at):
+    def make(step):
+        batch = Batches().make(step)
+        if step == at:
+            act(batch)
+        return batch
+
+    return Batches(make)
+
+
+def shown_by_tensorboard(folder):
+    """A record is its length, a checksum, an event and a checksum. A session's start drops later steps."""
+    shown = []
+    for file in sorted((folder / "tensorboard").iterdir()):
+        content = file.read_bytes()
+        while content:
+            end = 12 + int.from_bytes(content[:8], "little")
+            event, content = Event.FromString(content[12:end]), content[end + 4 :]
+            if event.session_log.status == event.session_log.START:
+                shown = [point for point in shown if point[0] < event.step]
+            shown += [(event.step, one.simple_value) for one in event.summary.value if one.tag == "loss"]
+    return shown
+
+
+@pytest.mark.parametrize("can_append", [True, False])
+def test_a_run_that_crashed_resumes_as_if_unbroken(tmp_path, unbroken, can_append, monkeypatch):
+    monkeypatch.setattr(storage, "is_remote", lambda path: not can_append)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, batches=batches_that(lambda batch: 1 / 0, at=5), keep=Keep(save_every=3))
+    assert [step for step, _ in losses(tmp_path)] == [1, 2, 3, 4]  # Past the checkpoint.
+    with (tmp_path / "metrics.jsonl").open("ab") as file:
+        file.write(b'\n\0\0\0\n{"step": 5, "lo')
+    assert_identical(train(tmp_path).state, unbroken.state)
+    assert losses(tmp_path) == losses(unbroken.run.folder.path) == shown_by_tensorboard(tmp_path)
+    assert [step for step, _ in losses(tmp_path)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_start_that_saved_nothing_leaves_no_trace(tmp_path, unbroken):
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, batches=batches_that(lambda batch: 1 / 0, at=4))
+    train(tmp_path, log_every=4)
+    assert [step for step, _ in losses(tmp_path)] == [4, 6]
+    assert len(list((tmp_path / "tensorboard").iterdir())) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_stops(tmp_path, unbroken, number):
+    before = signal.getsignal(number)
+    with pytest.raises(Stopped, match="saved at step 3"):
+        train(tmp_path, batches=batches_that(lambda batch: os.kill(os.getpid(), number), at=2))
+    assert signal.getsignal(number) == before
+    resumed = train(tmp_path)
+    assert resumed.run.folder.steps() == [3, 6]
+    assert_identical(resumed.state, unbroken.state)
+
+
+def test_a_checkpoint_moves_between_8_devices_and_1(tmp_path, unbroken):
+    on_eight = dataclasses.replace(LEARNER, execution=MIXED)
+    state = checkpoints.restore(unbroken.run.folder, 6, on_eight.abstract_state)
+    assert state.weights["layers.up"].addressable_data(0).shape == (2, 64, 68)
+    saved = trainer(tmp_path).run
+    saver = checkpoints.Saver(saved.folder, saved.keep)
+    saver.save(6, state, {})
+    saver.close()
+    assert_identical(trainer(tmp_path).state, unbroken.state)
+    model = open_model(tmp_path)
+    assert_identical({name: model.read(name, ()) for name in state.weights}, unbroken.state.weights)
+
+
+def test_the_last_steps_are_kept_and_those_saved_for_good(tmp_path):
+    folder = train(tmp_path, until=7, keep=Keep(save_every=1, last=2, every=3)).run.folder
+    assert folder.steps() == [3, 6, 7]
+    train(tmp_path, until=9, keep=Keep(last=1))
+    assert folder.steps() == [3, 6, 9]
+
+
+@pytest.mark.parametrize("at", [2, 3])
+def test_a_non_finite_loss_stops_the_run_and_is_not_saved(tmp_path, unbroken, at):
+    poisoned = batches_that(lambda batch: batch["decoder_loss_weights"].fill(np.nan), at)
+    with pytest.raises(RunError, match=rf"loss is nan at step {at + 1}.*step 2 is intact"):
+        train(tmp_path, batches=poisoned, keep=Keep(save_every=2, last=1))
+    assert_identical(train(tmp_path).state, unbroken.state)
+
+
+def test_weights_that_the_last_update_ruined_are_not_saved(tmp_path):
+    train(tmp_path, until=1)
+    optimizer = Optimizer(schedule=Schedule(peak=1e25))
+    with pytest.raises(RunError, match=r"weights is inf at step 2.*step 1 is intact"):
+        train(tmp_path, 2, learner=dataclasses.replace(LEARNER, optimizer=optimizer), keep=Keep(last=1))
+
+
+def test_a_save_that_fails_in_the_background_fails_the_run(tmp_path, monkeypatch, caplog):
+    async def fail(*arguments, **options):
+        raise OSError("No space left on device")
+
+    train(tmp_path, until=1)
+    monkeypatch.setattr("orbax.checkpoint._src.path.atomicity.AtomicRenameTemporaryPath.finalize", fail)
+    with pytest.raises(RunError, match=r"No space left on device.*step 1 is intact"):
+        train(tmp_path, until=1000, keep=Keep(every=2, last=1))
+    assert "Traceback" not in caplog.text
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    train(tmp_path, until=1)
+    for file in (tmp_path / "checkpoints/1/weights").rglob("d/*"):
+        file.write_bytes(b"")
+    with pytest.raises(InputError, match=r"Cannot restore .*checkpoints/1"):
+        train(tmp_path)
+    with pytest.raises(InputError, match="is damaged"):
+        open_model(tmp_path).read("embedding", ())
+
+
+def test_another_batch_source_compiles_nothing(tmp_path, caplog):
+    with trainer(tmp_path) as one:
+        one.advance(Batches(), 2)
+        with jax.log_compiles():
+            one.advance(Batches(lambda step: packed_batch(100 + step, 16, 24)), 4)
+            assert "ompil" not in caplog.text
+            jax.jit(lambda x: x + 1)(0)
+            assert "ompil" in caplog.text
+    assert one.run.folder.steps() == [2, 4]
+
+
+class Anchored(Objective):
+    """Learns one batch, and on another stays near a reference, by a multiplier that grows with the drift."""
+
+    def denominators(self, batch):
+        return {term: batch[term]["decoder_loss_weights"].sum() for term in ("learn", "drift")}
+
+    def sums(self, model, batch, state, reference):
+        both = [(one.head, hidden_states(one, batch["drift"])) for one in (model, reference)]
+        drift = map_logits(lambda own, theirs: jnp.mean((own - theirs) ** 2), both)
+        return {
+            "learn": NextToken().sums(model, batch["learn"])["loss"],
+            "drift": (drift * batch["drift"]["decoder_loss_weights"]).sum(),
+        }
+
+    def coefficients(self, state):
+        return {"learn": 1.0, "drift": state["multiplier"]}
+
+    def initial_state(self):
+        return {"multiplier": 0.5}
+
+    def next_state(self, state, means):
+        return {"multiplier": state["multiplier"] + means["drift"]}
+
+
+class Largest(Anchored):
+    combines_gradients = True
+
+    def combine(self, gradients, state):
+        return jax.tree.map(jnp.maximum, gradients["learn"], gradients["drift"])
+
+
+PAIRS = Batches(lambda step: {"learn": packed_batch(step, 4, 24), "drift": packed_batch(9, 4, 10)}, 4)
+REFERENCE = oracle.random_weights(CONFIG, seed=1)
+
+
+@jax.jit
+def dense_terms(weights, batch):
+    def learn(weights):
+        return (
+            oracle.summed_loss(CONFIG, weights, batch["learn"]) / batch["learn"]["decoder_loss_weights"].sum()
+        )
+
+    def drift(weights):
+        rows = batch["drift"]
+        own, theirs = (
+            oracle.logits(CONFIG, w, rows["decoder_input_tokens"], rows["decoder_segment_ids"])
+            for w in (weights, REFERENCE)
+        )
+        return jnp.average(((own - theirs) ** 2).mean(-1), weights=rows["decoder_loss_weights"])
+
+    return jax.value_and_grad(learn)(weights), jax.value_and_grad(drift)(weights)
+
+
+def test_an_objective_with_two_batches_a_reference_and_state(tmp_path):
+    settings = {"learner": dataclasses.replace(LEARNER, objective=Anchored()), "reference": REFERENCE}
+    whole = train(tmp_path / "whole", 3, PAIRS, **settings)
+    train(tmp_path / "broken", 1, PAIRS, **settings)
+    assert_identical(train(tmp_path / "broken", 3, PAIRS, **settings).state, whole.state)
+
+    rows = read_metrics(tmp_path / "broken")
+    assert whole.state.objective["multiplier"] == pytest.approx(0.5 + sum(row["drift"] for row in rows))
+    (learn, d_learn), (drift, d_drift) = dense_terms(LEARNER.random_state(0).weights, PAIRS.make(0))
+    norm = np.sqrt(sum(np.sum((np.asarray(d_learn[n]) + 0.5 * np.asarray(d_drift[n])) ** 2) for n in d_learn))
+    assert_close([rows[0]["loss"], rows[0]["gradient_norm"]], [learn + 0.5 * drift, norm])
+
+
+def test_an_objective_combines_whole_gradients_and_not_each_microbatchs():
+    learner = dataclasses.replace(LEARNER, objective=Largest(), microbatches=2)
+    state = LEARNER.random_state(0)._replace(objective={"multiplier": 0.5})
+    gradients, _ = jax.jit(learner.gradients)(state, PAIRS.make(0), REFERENCE)
+    (_, d_learn), (_, d_drift) = jax.device_get(dense_terms(state.weights, PAIRS.make(0)))
+    assert_close(gradients, {name: np.maximum(d_learn[name], 0.5 * d_drift[name]) for name in d_learn})
