@@ -29,11 +29,13 @@ setup(
         "jax>=0.10.2,<0.12",  # flax.nnx 0.12 does not import on jax 0.12
         "jaxtyping>=0.3,<0.4",
         "jinja2>=3.1.6,<4",
+        "matplotlib>=3.9,<4",
         "ml-dtypes>=0.5,<0.8",
         "msgpack>=1,<2",
         "numpy>=2.2,<2.6",  # TensorFlow 2.22 does not import on numpy 2.6
         "optax>=0.2.9,<0.3",
         "orbax-checkpoint>=0.12.13,<0.13",
+        "prompt-toolkit>=3.0.40,<4",
         "protobuf>=5,<8",
         "pyarrow>=21,<28",
         "sentencepiece>=0.2.3,<0.3",
@@ -56,7 +58,6 @@ setup(
             "build>=1,<2",
             "hypothesis>=6,<7",
             "import-linter>=2,<3",
-            "matplotlib>=3.9,<4",
             "mypy>=2,<3",
             "psutil>=6,<8",
             "pytest>=9,<10",

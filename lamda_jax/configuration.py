@@ -17,6 +17,7 @@ from etils import epath
 
 from lamda_jax.data.corpus import Corpus, Dataset
 from lamda_jax.errors import InputError, suggestion
+from lamda_jax.finetuning import Finetuning
 from lamda_jax.model.config import ModelConfig, Rotary
 from lamda_jax.model.execution import Execution
 from lamda_jax.model.sharding import MeshShape
@@ -30,6 +31,7 @@ CONFIGURABLES = (
     Corpus,
     Dataset,
     Execution,
+    Finetuning,
     Keep,
     MeshShape,
     ModelConfig,
@@ -72,9 +74,7 @@ def configure(files: Sequence[str], bindings: Sequence[str] = (), imports: Seque
     with _reported("The configuration"):
         job: Any = gin.get_configurable("JOB/gin.macro")()  # Called, so that the operative config holds it.
     if not isinstance(job, Job):
-        raise InputError(
-            "No gin file says what to run. Add one such as --gin_file=gin_configs/runs/pretrain.gin."
-        )
+        raise InputError("No gin file says what to run. Add one such as --gin_file=gin_configs/runs/pretrain.gin.")
     for name in names:
         _check_was_read(name)
     run = dataclasses.replace(job.run, gin_config=gin.operative_config_str())
@@ -126,9 +126,7 @@ def _check_was_read(name: str) -> None:
         scope, _, selector, _ = gin.config.ParsedBindingKey.parse(name)
         built = [where for where, what in gin.config._OPERATIVE_CONFIG if what == selector]
         if selector.startswith("lamda_jax.") and not any(where.startswith(scope) for where in built):
-            raise InputError(
-                f"--gin.{name} would have no effect: this run builds no {name.rpartition('.')[0]}."
-            )
+            raise InputError(f"--gin.{name} would have no effect: this run builds no {name.rpartition('.')[0]}.")
 
 
 @contextlib.contextmanager
@@ -148,9 +146,7 @@ def _reported(where: str) -> Iterator[None]:
     ) as error:
         message, classes = str(error), {cls.__name__: cls for cls in CONFIGURABLES}
         cause = message.splitlines()[0]
-        if found := re.search(
-            r"Configurable '(?:.*[/.])?(\w+)' doesn't have a parameter named '(\w+)'", message
-        ):
+        if found := re.search(r"Configurable '(?:.*[/.])?(\w+)' doesn't have a parameter named '(\w+)'", message):
             fields = inspect.signature(gin.get_configurable(found[1])).parameters
             cause = f"{found[1]} has no parameter {found[2]}. {suggestion(found[2], fields)}"
         elif found := re.search(r"No configurable matching (?:reference )?'@?(?:.*/)?([\w.]+)", message):
@@ -171,9 +167,7 @@ def _fits(value: Any, hint: Any) -> bool:
     if kind is Literal:  # The class knows which words it takes.
         return isinstance(value, str)
     if kind is Mapping:
-        return isinstance(value, dict) and all(
-            _fits(k, parts[0]) and _fits(v, parts[1]) for k, v in value.items()
-        )
+        return isinstance(value, dict) and all(_fits(k, parts[0]) and _fits(v, parts[1]) for k, v in value.items())
     if kind in (Sequence, tuple, list):
         return isinstance(value, list | tuple) and all(_fits(item, parts[0]) for item in value)
     if kind in (int, float):
@@ -197,9 +191,7 @@ def _register(cls: Any) -> None:
 
     signature = inspect.signature(cls)
     keywords = [
-        one.replace(kind=one.KEYWORD_ONLY)
-        for one in signature.parameters.values()
-        if (cls, one.name) not in _DERIVED
+        one.replace(kind=one.KEYWORD_ONLY) for one in signature.parameters.values() if (cls, one.name) not in _DERIVED
     ]
     build.__signature__ = signature.replace(parameters=keywords)  # type: ignore[attr-defined]
     gin.external_configurable(build, name=cls.__name__, module="lamda_jax")

@@ -61,23 +61,16 @@ class Finetuning:
         model, tokenizer = self._model(records + held_out)
         packed = self._packed(records, tokenizer)
         learner = run.learner(model.config, NextToken(), self._train_steps(packed))
-        fixed = {
-            **run.fixed(model.config),
-            "data": _identity(packed),
-            "began": {"from": run.initial_checkpoint},
-        }
+        fixed = {**run.fixed(model.config), "data": _identity(packed), "began": {"from": run.initial_checkpoint}}
         run.folder.require_same(fixed)
         sets = {"replies": self._validation_set(held_out, tokenizer)} if held_out else {}
         logger.info(
-            f"{len(packed.examples):,} examples fill {packed.fill:.1%} of {len(packed.rows):,} rows. {learner.train_steps:,} "
-            f"steps are {learner.train_steps * run.batch_size / len(packed.rows):.2f} epochs."
+            f"{len(packed.examples):,} examples fill {packed.fill:.1%} of {len(packed.rows):,} rows. "
+            f"{learner.train_steps:,} steps are {learner.train_steps * run.batch_size / len(packed.rows):.2f} epochs."
         )
         description = {"stage": STAGE, "abilities": list(dict.fromkeys([*model.abilities, STAGE])), **fixed}
         state = run.open(
-            learner,
-            description,
-            tokenizer,
-            lambda: learner.state_from(loading.weights_on(run.execution.mesh, model)),
+            learner, description, tokenizer, lambda: learner.state_from(loading.weights_on(run.execution.mesh, model))
         )
         with Trainer(run, learner, state, evaluate=Validation(learner, sets, run.batch_size)) as trainer:
             trainer.advance(packed, learner.train_steps)
@@ -85,9 +78,7 @@ class Finetuning:
 
     def _records(self, location: str | None) -> list[Record]:
         if not location:
-            raise InputError(
-                "There is nothing to tune on. Name the rows, as in --gin.DATA_PATH=dialogs.jsonl."
-            )
+            raise InputError("There is nothing to tune on. Name the rows, as in --gin.DATA_PATH=dialogs.jsonl.")
         if not (records := list(read_records(location, columns=self.columns))):
             raise InputError(f"{location} has no rows.")
         return records
@@ -98,18 +89,12 @@ class Finetuning:
             run.folder.require_same({"stage": STAGE})
             model = run.folder.model(run.folder.steps()[-1])
         elif run.initial_checkpoint:
-            model = loading.open_model(
-                run.initial_checkpoint, vocab=self.t5x_vocab, activation=self.t5x_activation
-            )
+            model = loading.open_model(run.initial_checkpoint, vocab=self.t5x_vocab, activation=self.t5x_activation)
         else:
             raise InputError("There is no model to tune. Name one with --gin.INITIAL_CHECKPOINT_PATH=MODEL.")
         if model.tokenizer is None:
-            raise InputError(
-                f"{model.origin} has no vocabulary. Name its SentencePiece model in Finetuning.t5x_vocab."
-            )
-        if not model.tokenizer.has_dialog_format and (
-            self.as_dialog or any(has(row, "messages") for row in records)
-        ):
+            raise InputError(f"{model.origin} has no vocabulary. Name its SentencePiece model in Finetuning.t5x_vocab.")
+        if not model.tokenizer.has_dialog_format and (self.as_dialog or any(has(row, "messages") for row in records)):
             model = with_control_tokens(model, TURN_MARKS)
         assert model.tokenizer
         return model, model.tokenizer
@@ -126,9 +111,7 @@ class Finetuning:
 
     def _validation_set(self, records: list[Record], tokenizer: Tokenizer) -> tuple[Batch, int]:
         packed = self._packed(records, tokenizer)
-        replies = (
-            tokenizer.decode(np.compress(scored, tokens).tolist()) for tokens, scored in packed.examples
-        )
+        replies = (tokenizer.decode(np.compress(scored, tokens).tolist()) for tokens, scored in packed.examples)
         return packed.take(range(len(packed.rows))), sum(len(reply.encode()) for reply in replies)
 
 

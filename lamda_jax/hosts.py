@@ -25,14 +25,10 @@ def own_rows(layout: NamedSharding, count: int) -> list[int]:
 
 def from_rows(own: Any, layout: NamedSharding, count: int) -> Any:
     """Global arrays of `count` rows, from a tree that holds `own_rows` of each."""
-    return jax.tree.map(
-        lambda x: jax.make_array_from_process_local_data(layout, x, (count, *x.shape[1:])), own
-    )
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(layout, x, (count, *x.shape[1:])), own)
 
 
-def from_slices(
-    read: Callable[[Any], np.ndarray], shape: tuple[int, ...], layout: NamedSharding
-) -> jax.Array:
+def from_slices(read: Callable[[Any], np.ndarray], shape: tuple[int, ...], layout: NamedSharding) -> jax.Array:
     """A global array, of which this host reads only its own slices, each once."""
     devices_by_slice: dict[str, tuple[Any, list[Any]]] = {}
     for device, index in layout.addressable_devices_indices_map(shape).items():

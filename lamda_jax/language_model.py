@@ -53,13 +53,9 @@ class Decoding:
         if "" in self.stop_strings:
             raise InputError("A stop string is empty.")
         if (self.greedy or self.beams > 1) and (self.temperature not in (0, 1) or self.top_k or self.top_p):
-            raise InputError(
-                "Greedy and beam search do not sample, so they take no temperature, top-k or top-p."
-            )
+            raise InputError("Greedy and beam search do not sample, so they take no temperature, top-k or top-p.")
         if isinstance(self.rule, Likeliest) and self.samples > self.beams:
-            raise InputError(
-                f"A search with {self.beams} beam(s) cannot give {self.samples} different samples."
-            )
+            raise InputError(f"A search with {self.beams} beam(s) cannot give {self.samples} different samples.")
 
     @property
     def stop_strings(self) -> tuple[str, ...]:
@@ -70,9 +66,7 @@ class Decoding:
         if self.beams > 1:  # Spares, for the offers that end a beam.
             return Likeliest(4 * self.beams)
         return (
-            Likeliest()
-            if self.greedy or self.temperature == 0
-            else Sampling(self.temperature, self.top_k, self.top_p)
+            Likeliest() if self.greedy or self.temperature == 0 else Sampling(self.temperature, self.top_k, self.top_p)
         )
 
 
@@ -124,9 +118,7 @@ class LanguageModel:
         shown = 0
         for _ in decode(self.engine, [search]):
             text = (
-                ending.settled(search.running[0][0].tokens)
-                if search.running
-                else ending.output(search.ended[0]).text
+                ending.settled(search.running[0][0].tokens) if search.running else ending.output(search.ended[0]).text
             )
             if text and len(text) > shown:
                 yield text[shown:]

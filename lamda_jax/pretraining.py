@@ -59,9 +59,7 @@ class Pretraining:
             raise InputError(f"z_loss must be 0 or more, not {self.z_loss}.")
         own = self.run.folder.path
         if self._store_dir.is_relative_to(own) and self._store_dir != own / STORE:
-            raise InputError(
-                f"STORE_DIR={self.store_dir} is inside MODEL_DIR. Name a folder outside it, or none."
-            )
+            raise InputError(f"STORE_DIR={self.store_dir} is inside MODEL_DIR. Name a folder outside it, or none.")
 
     def prepare(self) -> dict[str, Any]:
         """Makes the vocabulary and as much of the token store as the run will read, and describes them."""
@@ -73,18 +71,11 @@ class Pretraining:
         run, origin = self.run, self._origin()
         learner = run.learner(origin.config, NextToken(self.z_loss), self._train_steps)
         store, origin = self._prepared(origin)
-        batches = MixtureBatches(
-            store, run.batch_size, run.sequence_length, run.seed, origin.step, origin.consumed
-        )
+        batches = MixtureBatches(store, run.batch_size, run.sequence_length, run.seed, origin.step, origin.consumed)
         description = self._fixed(origin.config) | {
             "abilities": ["pretraining"],
             "data": store.identity(),
-            "began": {
-                "from": self._initial,
-                "step": origin.step,
-                "consumed": origin.consumed,
-                "texts": origin.texts,
-            },
+            "began": {"from": self._initial, "step": origin.step, "consumed": origin.consumed, "texts": origin.texts},
         }
 
         def begin() -> TrainState:
@@ -94,9 +85,7 @@ class Pretraining:
                 return learner.state_from(loading.weights_on(run.execution.mesh, origin.model))
             return learner.random_state(run.seed)
 
-        logger.info(
-            f"{origin.config.num_parameters:,} parameters, on the mesh {dict(run.execution.mesh.shape)}."
-        )
+        logger.info(f"{origin.config.num_parameters:,} parameters, on the mesh {dict(run.execution.mesh.shape)}.")
         held_out = {source: store.validation(source, run.sequence_length) for source in store.shares}
         with Trainer(
             run,
@@ -150,9 +139,7 @@ class Pretraining:
     def _from_checkpoint(self, path: str) -> _Origin:
         model = loading.open_model(path, vocab=self.t5x_vocab, activation=self.t5x_activation)
         if found := list(differences(model.config.to_json(), self._config(model).to_json())):
-            raise InputError(
-                f"{model.origin} is another model: {'; '.join(found)}. Leave out the model's gin file."
-            )
+            raise InputError(f"{model.origin} is another model: {'; '.join(found)}. Leave out the model's gin file.")
         if model.tokenizer is None:
             logger.warning(
                 f"{model.origin} has no vocabulary, so one of {model.config.vocab_size:,} pieces is "
@@ -165,16 +152,11 @@ class Pretraining:
 
         was, step = parent.description(), model.step or 0
         weights_alone = "To take its weights alone, set Pretraining.branch=False."
-        if found := list(
-            differences(was["optimizer"], self.run.fixed(model.config)["optimizer"], "optimizer")
-        ):
-            raise InputError(
-                f"A branch keeps the optimiser's state of {model.origin}, but {found[0]}. {weights_alone}"
-            )
+        if found := list(differences(was["optimizer"], self.run.fixed(model.config)["optimizer"], "optimizer")):
+            raise InputError(f"A branch keeps the optimiser's state of {model.origin}, but {found[0]}. {weights_alone}")
         if self._train_steps <= step:
             raise InputError(
-                f"A branch counts on from step {step} of {model.origin}, so TRAIN_STEPS must be larger. "
-                f"{weights_alone}"
+                f"A branch counts on from step {step} of {model.origin}, so TRAIN_STEPS must be larger. {weights_alone}"
             )
         texts = was["began"].get("texts", {}) | was["data"]["sources"]
         return _Origin(model.config, model, step, parent.notes(step)["consumed"], texts, parent)
@@ -207,9 +189,7 @@ class Pretraining:
             now = hosts.on_leader(lambda: TokenStore.open(self._store_dir).identity()["sources"])
             same = {name: text for name, text in origin.texts.items() if now.get(name, text) == text}
             for name in origin.texts.keys() - same.keys():
-                logger.warning(
-                    f"{name} is not the text that the parent run read, so it is read from its start."
-                )
+                logger.warning(f"{name} is not the text that the parent run read, so it is read from its start.")
             origin = origin._replace(consumed={name: origin.consumed[name] for name in same}, texts=same)
         hosts.on_leader(lambda: build(origin.consumed))
         store = TokenStore.open(self._store_dir)

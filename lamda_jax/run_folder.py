@@ -64,9 +64,7 @@ class RunFolder:
     def steps(self) -> list[int]:
         """Those whose checkpoint was written to the end."""
         folders = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
-        return sorted(
-            int(f.name) for f in folders if f.name.isdecimal() and (f / "commit_success.txt").exists()
-        )
+        return sorted(int(f.name) for f in folders if f.name.isdecimal() and (f / "commit_success.txt").exists())
 
     def notes(self, step: int) -> dict[str, Any]:
         return storage.read_json(self.checkpoints / str(step) / "notes" / "metadata")
@@ -80,9 +78,7 @@ class RunFolder:
             raise InputError(f"MODEL_DIR={self.path} is a file.")
         entries = self.path.iterdir() if self.path.exists() else ()
         if others := sorted(e.name for e in entries if e.name != STORE and not e.name.endswith(".partial")):
-            raise InputError(
-                f"MODEL_DIR={self.path} is not a run, and holds {others[0]}. Name a new or empty folder."
-            )
+            raise InputError(f"MODEL_DIR={self.path} is not a run, and holds {others[0]}. Name a new or empty folder.")
         return None
 
     def require_same(self, wanted: Mapping[str, Any]) -> None:
@@ -113,25 +109,16 @@ class RunFolder:
         @functools.cache
         def array(name: str) -> Any:
             store = {"driver": "ocdbt", "base": base, "path": name}
-            return tensorstore.open(
-                {"driver": "zarr3", "kvstore": store, "fill_missing_data_reads": False}
-            ).result()
+            return tensorstore.open({"driver": "zarr3", "kvstore": store, "fill_missing_data_reads": False}).result()
 
         def read(name: str, index: Index) -> np.ndarray:
             try:
                 return array(name)[index].read().result()
             except ValueError as error:
-                raise InputError(
-                    f"{weights} is damaged: cannot read {name}: {str(error).partition(' [')[0]}"
-                ) from None
+                raise InputError(f"{weights} is damaged: cannot read {name}: {str(error).partition(' [')[0]}") from None
 
-        config, tokenizer = (
-            ModelConfig.from_json(description["model"]),
-            load_tokenizer(self.path / "tokenizer"),
-        )
-        return StoredModel(
-            config, tokenizer, read, os.fspath(self.path), tuple(description["abilities"]), step
-        )
+        config, tokenizer = (ModelConfig.from_json(description["model"]), load_tokenizer(self.path / "tokenizer"))
+        return StoredModel(config, tokenizer, read, os.fspath(self.path), tuple(description["abilities"]), step)
 
 
 def differences(was: Any, now: Any, name: str = "") -> Iterator[str]:

@@ -51,7 +51,5 @@ def read_versioned(path: epath.Path, version: int) -> dict[str, Any]:
     if not isinstance(found, int):
         raise InputError(f"{path} has no format_version, so lamda-jax did not write it.")
     if found > version:
-        raise InputError(
-            f"{path} has format version {found} and this release reads {version}. Upgrade lamda-jax."
-        )
+        raise InputError(f"{path} has format version {found} and this release reads {version}. Upgrade lamda-jax.")
     return content

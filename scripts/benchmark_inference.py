@@ -37,7 +37,8 @@ import sys, torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 tokenizer = AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=True)
 model = AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32, trust_remote_code=True)
-print(tokenizer.decode(model.generate(**tokenizer(sys.argv[2], return_tensors="pt"), max_new_tokens=32, do_sample=False)[0]))
+output = model.generate(**tokenizer(sys.argv[2], return_tensors="pt"), max_new_tokens=32, do_sample=False)
+print(tokenizer.decode(output[0]))
 """
 
 
@@ -61,11 +62,15 @@ class Benchmark:
         self.options, self.ours = options, lamda_jax.load(options.model)
         assert self.ours.tokenizer
         self.tokenizer = self.ours.tokenizer
-        self.peer = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32, trust_remote_code=True)
+        self.peer = transformers.AutoModelForCausalLM.from_pretrained(
+            options.model, dtype=torch.float32, trust_remote_code=True
+        )
         self.tofu = [record.fields for record in read_records(options.data / "retain_perturbed.json")]
         self.passage = self.tokenizer.encode_prompt(" ".join(row["answer"] for row in self.tofu[:40]))
 
-    def compare(self, job: str, ours: Callable[[], object], peers: dict[str, Callable[[], object]], rounds: int = 1) -> float:
+    def compare(
+        self, job: str, ours: Callable[[], object], peers: dict[str, Callable[[], object]], rounds: int = 1
+    ) -> float:
         """The best of `rounds`, taking turns, after a first run of ours that may compile."""
 
         def fresh() -> float:
@@ -79,17 +84,32 @@ class Benchmark:
                 times[name].append(seconds(peer))
         best = min(times.pop("ours"))
         for name, values in times.items():
-            print(f"| {job} | {first:.2f} | {best:.2f} | {min(values):.2f} {name} | {min(values) / best:.2f} |", flush=True)
+            print(
+                f"| {job} | {first:.2f} | {best:.2f} | {min(values):.2f} {name} | {min(values) / best:.2f} |",
+                flush=True,
+            )
         return best
 
     def fixed_length(self, job: str, prompt: list[int], samples: int) -> float:
-        ours = functools.partial(self.ours.generate, {"tokens": prompt}, samples=samples, top_k=40, max_new_tokens=32, stop_tokens=())
-        peer = functools.partial(self.peer_generate, [prompt], do_sample=True, top_k=40, num_return_sequences=samples, max_new_tokens=32, min_new_tokens=32)
+        ours = functools.partial(
+            self.ours.generate, {"tokens": prompt}, samples=samples, top_k=40, max_new_tokens=32, stop_tokens=()
+        )
+        peer = functools.partial(
+            self.peer_generate,
+            [prompt],
+            do_sample=True,
+            top_k=40,
+            num_return_sequences=samples,
+            max_new_tokens=32,
+            min_new_tokens=32,
+        )
         return self.compare(job, ours, {"": peer}, rounds=3)
 
     def peer_generate(self, prompts: Sequence[Sequence[int]], **options: Any) -> Any:
         mask, stops = padded([[1] * len(prompt) for prompt in prompts], 0, "left"), list(self.tokenizer.stop_ids)
-        return self.peer.generate(padded(prompts, 0, "left"), attention_mask=mask, eos_token_id=stops, pad_token_id=stops[0], **options)
+        return self.peer.generate(
+            padded(prompts, 0, "left"), attention_mask=mask, eos_token_id=stops, pad_token_id=stops[0], **options
+        )
 
     def samples(self) -> None:
         self.fixed_length("16 samples of 32 tokens after 256", self.passage[:256], 16)
@@ -98,10 +118,15 @@ class Benchmark:
         best = self.fixed_length("1 sample of 32 tokens after 16", self.passage[:16], 1)
         weights = torch.ones(self.ours.engine.config.num_parameters)
         bound = 32 * min(seconds(weights.sum) for _ in range(10))
-        print(f"| reading the weights 32 times, at {32 * weights.nbytes / bound / 1e9:.0f} GB/s | | {bound:.2f} | | {bound / best:.0%} of ours |")
+        print(
+            f"| reading the weights 32 times, at {32 * weights.nbytes / bound / 1e9:.0f} GB/s "
+            f"| | {bound:.2f} | | {bound / best:.0%} of ours |"
+        )
 
     def exchange(self, question: str, answer: str) -> Example:
-        return self.tokenizer.encode_dialog([Message(role="user", content=question), Message(role="assistant", content=answer)])
+        return self.tokenizer.encode_dialog(
+            [Message(role="user", content=question), Message(role="assistant", content=answer)]
+        )
 
     def score(self) -> None:
         examples = [
@@ -118,14 +143,22 @@ class Benchmark:
                 torch.nn.functional.cross_entropy(logits, tokens[scored == 1], reduction="none")
 
         peers: dict[str, Any] = {f"(batch {size})": functools.partial(peer, size) for size in self.options.batches}
-        self.compare(f"scoring 7 answers to each of {self.options.questions} questions", lambda: score(self.ours.engine, examples), peers)
+        self.compare(
+            f"scoring 7 answers to each of {self.options.questions} questions",
+            lambda: score(self.ours.engine, examples),
+            peers,
+        )
 
     def mixed(self) -> None:
         """A question alone, or after up to three of the author's facts. Outputs end where the model ends them."""
         rng, prompts = np.random.default_rng(0), []
         for i, row in enumerate(self.tofu[: self.options.prompts]):
             facts = [other["answer"] for other in self.tofu[i + 1 : i + 1 + rng.choice(4, p=[0.55, 0.25, 0.1, 0.1])]]
-            prompts.append(self.tokenizer.encode_dialog([Message(role="user", content=" ".join([*facts, row["question"]]))], open_reply=True).tokens)
+            prompts.append(
+                self.tokenizer.encode_dialog(
+                    [Message(role="user", content=" ".join([*facts, row["question"]]))], open_reply=True
+                ).tokens
+            )
 
         def peer(size: int) -> None:
             for batch in batches_of(sorted(prompts, key=len), size):
@@ -143,7 +176,9 @@ class Benchmark:
         length = 256
         with tempfile.TemporaryDirectory() as folder:
             data = Path(folder, "rows.jsonl")
-            data.write_text("".join(json.dumps({"prompt": row["question"], "response": row["answer"]}) + "\n" for row in rows))
+            data.write_text(
+                "".join(json.dumps({"prompt": row["question"], "response": row["answer"]}) + "\n" for row in rows)
+            )
             run = Run(
                 model_dir=f"{folder}/run",
                 initial_checkpoint=self.options.model,
@@ -168,8 +203,15 @@ class Benchmark:
                 return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.where(scored == 1, -100)}
 
             settings = transformers.TrainingArguments(
-                f"{folder}/peer", per_device_train_batch_size=16, num_train_epochs=1, learning_rate=1e-5, save_strategy="no",
-                report_to=[], use_cpu=jax.default_backend() == "cpu", remove_unused_columns=False, disable_tqdm=True,
+                f"{folder}/peer",
+                per_device_train_batch_size=16,
+                num_train_epochs=1,
+                learning_rate=1e-5,
+                save_strategy="no",
+                report_to=[],
+                use_cpu=jax.default_backend() == "cpu",
+                remove_unused_columns=False,
+                disable_tqdm=True,
             )
             trainer = transformers.Trainer(self.peer, settings, collate, examples, callbacks=[Clock()])
             trainer.remove_callback(transformers.PrinterCallback)
@@ -182,7 +224,16 @@ class Benchmark:
         prompt, run = "Once upon a time", functools.partial(subprocess.run, check=True, capture_output=True)
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
             print(prompt, file=file, flush=True)
-            ours = [sys.executable, "-m", "lamda_jax.cli.main", "generate", self.options.model, file.name, "--greedy", "--max-new-tokens=32"]
+            ours = [
+                sys.executable,
+                "-m",
+                "lamda_jax.cli.main",
+                "generate",
+                self.options.model,
+                file.name,
+                "--greedy",
+                "--max-new-tokens=32",
+            ]
             peer = [sys.executable, "-c", PEER_SCRIPT, self.options.model, prompt]
             self.compare("the whole command on one prompt", lambda: run(ours), {"": lambda: run(peer)}, rounds=2)
 

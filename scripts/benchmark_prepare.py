@@ -73,9 +73,7 @@ def command(*arguments: object) -> dict[str, Any]:
     process = psutil.Popen([sys.executable, __file__, "--side", *map(str, arguments)], stdout=subprocess.PIPE)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            peak = max(
-                peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)])
-            )
+            peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
         time.sleep(0.1)
     seconds = time.perf_counter() - start
     return json.loads(process.stdout.read()) | {"seconds": seconds, "megabytes": peak / 1e6}
@@ -91,11 +89,7 @@ def enlarge(data: str, sources: list[str], folder: Path, times: int) -> None:
     counts = collections.Counter(word for text in texts for word in WORD.findall(text))
 
     def respelt(text: str, copy: int) -> str:
-        return (
-            WORD.sub(lambda word: word[0] + "aeiostnrl"[copy % 9] * (counts[word[0]] == 1), text)
-            if copy
-            else text
-        )
+        return WORD.sub(lambda word: word[0] + "aeiostnrl"[copy % 9] * (counts[word[0]] == 1), text) if copy else text
 
     folder.mkdir()
     for name, some in documents.items():
@@ -106,11 +100,7 @@ def enlarge(data: str, sources: list[str], folder: Path, times: int) -> None:
                     if isinstance(content, str):
                         row = {"text": respelt(content, copy)}
                     else:
-                        row = {
-                            "messages": [
-                                turn | {"content": respelt(turn["content"], copy)} for turn in content
-                            ]
-                        }
+                        row = {"messages": [turn | {"content": respelt(turn["content"], copy)} for turn in content]}
                     print(json.dumps(row, ensure_ascii=False), file=file)
 
 

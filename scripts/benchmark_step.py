@@ -63,9 +63,9 @@ def with_adafactor(summed_loss: Callable[[Any, Batch], Any], weights: Any, batch
     adafactor = optax.adafactor(0.01)
 
     def step(state: Any, batch: Batch) -> Any:
-        loss, gradients = jax.value_and_grad(
-            lambda w: summed_loss(w, batch) / batch["decoder_loss_weights"].sum()
-        )(state[0])
+        loss, gradients = jax.value_and_grad(lambda w: summed_loss(w, batch) / batch["decoder_loss_weights"].sum())(
+            state[0]
+        )
         updates, optimizer = adafactor.update(gradients, state[1], state[0])
         return (optax.apply_updates(state[0], updates), optimizer), loss
 
@@ -81,12 +81,8 @@ def t5x(config: ModelConfig, batch: Batch) -> Contender:
     """T5X's network and loss. Its own Adafactor cannot be imported without its whole input stack, so Optax's serves."""
     package = importlib.util.find_spec("t5x")
     assert package is not None
-    sys.modules.setdefault(
-        "t5x", importlib.util.module_from_spec(package)
-    )  # Its __init__ imports that stack too.
-    network, losses = (
-        importlib.import_module(f"t5x.{name}") for name in ("examples.decoder_only.network", "losses")
-    )
+    sys.modules.setdefault("t5x", importlib.util.module_from_spec(package))  # Its __init__ imports that stack too.
+    network, losses = (importlib.import_module(f"t5x.{name}") for name in ("examples.decoder_only.network", "losses"))
     model = network.DecoderWrapper(
         network.TransformerConfig(
             vocab_size=config.vocab_size,
@@ -102,9 +98,7 @@ def t5x(config: ModelConfig, batch: Batch) -> Contender:
     )
 
     def inputs(batch: Batch) -> dict[str, Any]:
-        return {name: x for name, x in batch.items() if name != "decoder_loss_weights"} | {
-            "enable_dropout": False
-        }
+        return {name: x for name, x in batch.items() if name != "decoder_loss_weights"} | {"enable_dropout": False}
 
     def loss(weights: Any, batch: Batch) -> Any:
         logits = model.apply({"params": weights}, **inputs(batch))
@@ -134,9 +128,7 @@ def random_batch(rows: int, length: int, vocab_size: int) -> Batch:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--lengths", type=int, nargs="+", default=[256, 1024, 2048])
     parser.add_argument("--tokens", type=int, default=2048, help="in a step; at least one row")
     parser.add_argument(
@@ -171,10 +163,7 @@ def main() -> None:
         for name, one in contenders.items():
             line = f"| {length} | {name} | {one.compile_seconds:.1f} | {one.temporary_bytes / 1e6:.0f} |"
             if options.rounds:
-                rate, peak = (
-                    flops_per_token(config, length) * rows * length / one.median,
-                    statistics.median(rates),
-                )
+                rate, peak = (flops_per_token(config, length) * rows * length / one.median, statistics.median(rates))
                 line += f" {one.median:.2f} | {one.median / contenders['lamda-jax'].median:.2f} |"
                 line += f" {rate / peak:.0%} of {peak / 1e9:.0f} GFLOP/s |"
             print(line, flush=True)

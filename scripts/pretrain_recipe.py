@@ -41,19 +41,14 @@ SETTINGS = {
 def unigram_loss(store: TokenStore, source: str) -> float:
     """On the held-out text, of token counts from that source's own training text, with a half added to each."""
     size = store.tokenizer.vocab_size
-    counts = (
-        np.sum([np.bincount(tokens, minlength=size) for tokens in store.training_tokens(source)], axis=0)
-        + 0.5
-    )
+    counts = np.sum([np.bincount(tokens, minlength=size) for tokens in store.training_tokens(source)], axis=0) + 0.5
     rows, _ = store.validation(source, 256)
     surprise = -np.log(counts / counts.sum())[rows["decoder_target_tokens"]]
     return float(np.average(surprise, weights=rows["decoder_loss_weights"]))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", required=True, metavar="DIR")
     parser.add_argument("--out", type=Path, default=Path("runs/recipe"), metavar="DIR")
     options = parser.parse_args()
@@ -70,9 +65,7 @@ def main() -> None:
         rows = [row for row in read_metrics(options.out) if prefix + "loss" in row]
         loss, perplexity, bits = (rows[-1][prefix + name] for name in ("loss", "perplexity", "bits_per_byte"))
         print(f"| {source} | {baseline:.2f} | {loss:.2f} | {perplexity:.0f} | {bits:.2f} |")
-        axes.plot(
-            [row["step"] for row in rows], [row[prefix + "loss"] for row in rows], marker=".", label="LaMDA"
-        )
+        axes.plot([row["step"] for row in rows], [row[prefix + "loss"] for row in rows], marker=".", label="LaMDA")
         axes.axhline(baseline, color="gray", linestyle="--", label="unigram")
         axes.set_title(source)
     figure.axes[0].legend()

@@ -26,9 +26,7 @@ def describe(corpus: Corpus) -> Mixture:
         if not is_ours:
             tasks[name] = user_tasks.watch(corpus, name)
     for name in tasks.keys() & corpus.sources.keys():
-        raise InputError(
-            f"{name} is a SeqIO task with a source of its own, so Corpus.sources cannot locate it."
-        )
+        raise InputError(f"{name} is a SeqIO task with a source of its own, so Corpus.sources cannot locate it.")
     return Mixture(corpus.mixture, [code_digest(name) for name in corpus.imports], rates, tasks)
 
 
@@ -36,9 +34,7 @@ def _rates(corpus: Corpus) -> dict[seqio.Task, float]:
     name = corpus.mixture
     if name in seqio.MixtureRegistry.names():
         mixture = seqio.MixtureRegistry.get(name)
-        return dict(
-            sorted(((task, mixture.get_rate(task)) for task in mixture.tasks), key=lambda pair: -pair[1])
-        )
+        return dict(sorted(((task, mixture.get_rate(task)) for task in mixture.tasks), key=lambda pair: -pair[1]))
     if name in seqio.TaskRegistry.names():
         return {seqio.TaskRegistry.get(name): 1.0}
     if name in pretraining.RATES:

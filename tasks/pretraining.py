@@ -58,12 +58,7 @@ class CorpusSource(seqio.DataSource):
         return [f"{self.name}/{number}" for number in range(len(self.shards()))]
 
     def get_dataset(
-        self,
-        split: str = "train",
-        shuffle: bool = True,
-        seed: int | None = None,
-        shard_info: Any = None,
-        **_: Any,
+        self, split: str = "train", shuffle: bool = True, seed: int | None = None, shard_info: Any = None, **_: Any
     ) -> tf.data.Dataset:
         chosen = self.shards()[shard_info.index :: shard_info.num_shards] if shard_info else self.shards()
 

@@ -33,9 +33,7 @@ class TaskShard:
         for name in self.imports:
             import_user_code(name)
         task = _find(self.task)
-        features = {
-            name: task.output_features[name] for name in ("inputs", "targets") if name in task.output_features
-        }
+        features = {name: task.output_features[name] for name in ("inputs", "targets") if name in task.output_features}
         try:
             examples = task.get_dataset(
                 dict.fromkeys(task.output_features, _NO_TRIMMING),
@@ -47,9 +45,7 @@ class TaskShard:
                 try_in_mem_cache=False,
             )
             for example in examples.as_numpy_iterator():
-                texts = [
-                    _text(example, name, feature) for name, feature in features.items() if name in example
-                ]
+                texts = [_text(example, name, feature) for name, feature in features.items() if name in example]
                 if not (document := Document("\n".join(filter(None, texts)))).is_blank:
                     yield document
         except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:

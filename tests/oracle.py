@@ -56,11 +56,7 @@ def logits(config, weights, tokens, segment_ids=None, positions=None):
 
     x = jnp.asarray(weights["embedding"])[tokens]
     for layer in range(config.num_layers):
-        w = {
-            name.removeprefix("layers."): v[layer]
-            for name, v in weights.items()
-            if name.startswith("layers.")
-        }
+        w = {name.removeprefix("layers."): v[layer] for name, v in weights.items() if name.startswith("layers.")}
         y = norm(x, w["attention_norm"])
         q, k, v = (
             (y @ w[name] + w.get(f"{name}_bias", 0)).reshape(*tokens.shape, -1, config.head_dim)
@@ -70,14 +66,9 @@ def logits(config, weights, tokens, segment_ids=None, positions=None):
             q, k = rotate(q, positions, config.rotary), rotate(k, positions, config.rotary)
         if config.scale_attention:
             q /= math.sqrt(config.head_dim)
-        x += (
-            attention(q, k, v, segment_ids, weights.get("relative_bias")).reshape(*tokens.shape, -1)
-            @ w["out"]
-        )
+        x += attention(q, k, v, segment_ids, weights.get("relative_bias")).reshape(*tokens.shape, -1) @ w["out"]
         y = norm(x, w["mlp_norm"])
-        x += (activation(y @ w["gate"]) * (y @ w["up"]) if config.gated else activation(y @ w["up"])) @ w[
-            "down"
-        ]
+        x += (activation(y @ w["gate"]) * (y @ w["up"]) if config.gated else activation(y @ w["up"])) @ w["down"]
     x = norm(x, weights["final_norm"]) @ weights.get("unembedding", weights["embedding"]).T
     return x / math.sqrt(config.d_model) if config.scale_logits else x
 

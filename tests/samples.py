@@ -52,8 +52,6 @@ def assert_close(actual, expected, tolerance=1e-4):
 
     def check(path, got, wanted):
         scale = max(1.0, float(np.abs(wanted).max(initial=0)))
-        np.testing.assert_allclose(
-            got, wanted, rtol=0, atol=tolerance * scale, err_msg=str(path), equal_nan=False
-        )
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, err_msg=str(path), equal_nan=False)
 
     jax.tree.map_with_path(check, actual, expected)

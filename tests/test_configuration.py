@@ -20,8 +20,7 @@ def _outside_the_checkout(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("model", "count"),
-    [("lamda_2b", 2_179_127_040), ("lamda_8b", 8_721_143_808), ("lamda_137b", 137_702_158_336)],
+    ("model", "count"), [("lamda_2b", 2_179_127_040), ("lamda_8b", 8_721_143_808), ("lamda_137b", 137_702_158_336)]
 )
 def test_the_papers_sizes(model, count):
     assert job(model=model).model.num_parameters == count

@@ -91,9 +91,7 @@ def test_a_run_starts_from_an_initial_checkpoints_weights_alone(workspace, start
 
 def test_a_t5x_checkpoint_without_a_vocabulary_gets_a_fresh_one(workspace, caplog):
     export_t5x(dataclasses.replace(open_model("run"), tokenizer=None), "t5x")
-    job = workspace.job(
-        "INITIAL_CHECKPOINT_PATH=t5x", "STORE_DIR=None", "TRAIN_STEPS=1", run="new", model=False
-    )
+    job = workspace.job("INITIAL_CHECKPOINT_PATH=t5x", "STORE_DIR=None", "TRAIN_STEPS=1", run="new", model=False)
     job.train()
     assert "has no vocabulary, so one of 600 pieces is trained" in caplog.text
     assert open_model("new").tokenizer.vocab_size == 600

@@ -28,9 +28,7 @@ def test_a_later_format_is_refused(workspace):
         open_model("run")
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("notes.txt", "is not a run"), ("run.json", "did not write it")]
-)
+@pytest.mark.parametrize(("name", "message"), [("notes.txt", "is not a run"), ("run.json", "did not write it")])
 def test_someone_elses_folder_is_refused(tmp_path, name, message):
     (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match=message):

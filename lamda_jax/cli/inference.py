@@ -31,9 +31,7 @@ def generate(options: argparse.Namespace) -> None:
         for outputs in model.generate_each(records, **decoding):
             texts = [str(output.tokens) if output.text is None else output.text for output in outputs]
             with bar.external_write_mode(sys.stdout):
-                emit(
-                    options, {"outputs": [dataclasses.asdict(output) for output in outputs]}, "\n".join(texts)
-                )
+                emit(options, {"outputs": [dataclasses.asdict(output) for output in outputs]}, "\n".join(texts))
             bar.update()
 
 

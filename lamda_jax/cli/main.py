@@ -52,9 +52,7 @@ def _log_to_stderr() -> None:
 
     class AboveProgressBars(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            tqdm.write(
-                ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr
-            )
+            tqdm.write(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr)
 
     logger = logging.getLogger("lamda_jax")
     logger.handlers, logger.propagate = [AboveProgressBars()], False
@@ -66,9 +64,7 @@ def _import_user_code(names: Sequence[str]) -> None:
 
     for name in names:
         import_user_code(name)
-    if tensorflow := sys.modules.get(
-        "tensorflow"
-    ):  # A SeqIO task imports it, and it would take the devices' memory.
+    if tensorflow := sys.modules.get("tensorflow"):  # A SeqIO task imports it, and it would take the devices' memory.
         for kind in ("GPU", "TPU"):
             tensorflow.config.set_visible_devices([], kind)
 

@@ -38,9 +38,7 @@ def build(request: Request, stored: Manifest, tokenizer: Tokenizer | None = None
     _fill(request, manifest, shards)
     for name in short:
         if not manifest.sources[name].tokens:
-            raise InputError(
-                f"The source {name} has no text left once its validation documents are held out."
-            )
+            raise InputError(f"The source {name} has no text left once its validation documents are held out.")
     return manifest
 
 
@@ -97,9 +95,7 @@ def _fill(request: Request, manifest: Manifest, shards: Shards) -> None:
     total = sum(targets[name] - manifest.sources[name].tokens for name in shards)
     quiet = not (shards and logger.isEnabledFor(logging.INFO))
     pause = 0.1 if sys.stderr.isatty() else 30  # A log keeps every update.
-    bar = tqdm.tqdm(
-        desc="Preparing", total=total, unit=" tokens", unit_scale=True, disable=quiet, mininterval=pause
-    )
+    bar = tqdm.tqdm(desc="Preparing", total=total, unit=" tokens", unit_scale=True, disable=quiet, mininterval=pause)
     saved = time.monotonic()
     with bar, jobs.runner(workers, bar.update) as run:
         try:
@@ -118,14 +114,10 @@ def _jobs(request: Request, manifest: Manifest, shards: Shards) -> list[jobs.Job
     assert manifest.vocabulary
     vocabulary, targets = request.store / manifest.vocabulary.folder, request.targets(manifest.shares)
     pending = []
-    for name in sorted(
-        shards, key=lambda name: len(shards[name])
-    ):  # A source's only shard is likely the longest.
+    for name in sorted(shards, key=lambda name: len(shards[name])):  # A source's only shard is likely the longest.
         source = manifest.sources[name]
         held_out, folder = frozenset(source.held_out), request.store / str(source.folder)
         for number, count in source.missing(targets[name]).items():
             progress = source.shards.get(number, ShardProgress())
-            pending.append(
-                jobs.Job(name, number, shards[name][number], progress, count, held_out, vocabulary, folder)
-            )
+            pending.append(jobs.Job(name, number, shards[name][number], progress, count, held_out, vocabulary, folder))
     return pending

@@ -25,9 +25,7 @@ def main(exchange: Path) -> None:
         try:
             build(request, manifest, load_tokenizer(exchange / "tokenizer") if request.vocabulary else None)
         except OSError as error:
-            raise RunError(
-                f"Preparation stopped: {error}. The same command goes on from where it was."
-            ) from None
+            raise RunError(f"Preparation stopped: {error}. The same command goes on from where it was.") from None
     except (InputError, RunError) as error:
         (exchange / "error").write_bytes(pickle.dumps(error))
 

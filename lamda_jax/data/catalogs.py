@@ -48,9 +48,7 @@ def name_without_place(location: str) -> str:
 def keep_tensorflow_to_itself() -> None:
     """Imports TensorFlow with no accelerator, and with no calls to Google that the user did not ask for."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault(
-        "TF_ENABLE_ONEDNN_OPTS", "0"
-    )  # It computes nothing here, and would announce itself.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It computes nothing here, and would announce itself.
     is_first = "tensorflow" not in sys.modules
     import tensorflow as tf
     from tensorflow_datasets.core.utils import gcs_utils
@@ -84,9 +82,7 @@ def rows(location: str, part: Part) -> Rows:
     if catalog == "hf":
         number = 0
         try:
-            for number, row in enumerate(
-                opened.shard(part.total, part.number) if part.total > 1 else opened, 1
-            ):
+            for number, row in enumerate(opened.shard(part.total, part.number) if part.total > 1 else opened, 1):
                 yield number, row
         except ValueError as error:
             raise InputError(f"{location}, after row {number} of shard {part.number + 1}: {error}") from None

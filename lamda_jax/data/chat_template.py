@@ -47,11 +47,7 @@ class ChatTemplate:
         environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
         # transformers' own `generation` block only marks what it encloses.
         source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})", r"\1with", source)
-        variables: dict[str, Any] = {
-            "raise_exception": _refuse,
-            "strftime_now": TODAY.strftime,
-            **named_tokens,
-        }
+        variables: dict[str, Any] = {"raise_exception": _refuse, "strftime_now": TODAY.strftime, **named_tokens}
         try:
             self._template = environment.from_string(source, variables)
         except jinja2.TemplateError as error:
@@ -83,8 +79,7 @@ class ChatTemplate:
             return [text]
         # A template may trim or rewrite a reply: it is whatever stands between the parts around it.
         blanked = [
-            Message(role="assistant", content=self._stand_in) if one["role"] == "assistant" else one
-            for one in messages
+            Message(role="assistant", content=self._stand_in) if one["role"] == "assistant" else one for one in messages
         ]
         first, *gaps = self.render(blanked, open_reply).split(self._stand_in)
         if len(gaps) != len(replies) or not text.startswith(first):
@@ -105,6 +100,4 @@ class ChatTemplate:
 
 
 def _lost_reply() -> InputError:
-    return InputError(
-        "The model's chat template drops or moves a reply of this dialog, so it cannot be scored."
-    )
+    return InputError("The model's chat template drops or moves a reply of this dialog, so it cannot be scored.")

@@ -30,9 +30,7 @@ def forum_dialogs(comments: Iterable[Record]) -> Iterator[tuple[str, list[Messag
     so every comment follows what it answers and is a reply exactly once.
     """
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as table:  # On disk, if it grows.
-        table.execute(
-            "create table comments (id text primary key, parent text, text text, origin text, seen)"
-        )
+        table.execute("create table comments (id text primary key, parent text, text text, origin text, seen)")
         record, has_parents = None, False
         for record in comments:
             _add_comment(table, record)
@@ -51,11 +49,7 @@ def forum_dialogs(comments: Iterable[Record]) -> Iterator[tuple[str, list[Messag
 
 
 def _add_comment(table: sqlite3.Connection, record: Record) -> None:
-    own, parent, text = (
-        _comment_id(record.field("id")),
-        _comment_id(record.fields.get("parent_id")),
-        text_of(record),
-    )
+    own, parent, text = (_comment_id(record.field("id")), _comment_id(record.fields.get("parent_id")), text_of(record))
     if own is None:
         raise record.error("the comment has no id.")
     if text.strip() in _REMOVED:

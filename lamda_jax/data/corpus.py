@@ -66,13 +66,7 @@ class Corpus:
         for name, share in self.shares.items():
             if not (isinstance(share, int | float) and math.isfinite(share) and share >= 0):
                 raise InputError(f"The share of {name} is {share!r}. It must be a number, 0 or more.")
-        least = {
-            "vocab_size": 1,
-            "seed": 0,
-            "validation_tokens": 64,
-            "vocabulary_characters": 1,
-            "workers": 1,
-        }
+        least = {"vocab_size": 1, "seed": 0, "validation_tokens": 64, "vocabulary_characters": 1, "workers": 1}
         for name, bound in least.items():
             value = getattr(self, name)
             is_unset = value is None and getattr(Corpus, name) is None
@@ -88,9 +82,7 @@ class Corpus:
             )
         for name in self.shares.keys() - rates.keys() - self.sources.keys():
             if not (self.shares[name] and self._in_directory(name)):
-                raise InputError(
-                    f"Corpus.shares names {name}, which is not a source. {suggestion(name, rates)}"
-                )
+                raise InputError(f"Corpus.shares names {name}, which is not a source. {suggestion(name, rates)}")
         rates = {name: rate for name, rate in {**rates, **self.shares}.items() if rate > 0}
         if not rates:
             raise InputError("Every source has a share of 0.")
@@ -121,7 +113,6 @@ class Corpus:
         found = sorted(os.fspath(path) for path in named if path.is_dir() or files.format_of(path.name))
         if len(found) > 1:  # Often a file and its own archive, which would count twice.
             raise InputError(
-                f"Both {found[0]} and {found[1]} could be the source {source}. "
-                "Keep one, or put them in one folder."
+                f"Both {found[0]} and {found[1]} could be the source {source}. Keep one, or put them in one folder."
             )
         return [Dataset(path) for path in found]

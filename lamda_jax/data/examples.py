@@ -77,9 +77,7 @@ def one_of(record: Record, *choices: Sequence[str]) -> str:
         if found:
             return found[0]
     wanted = ", ".join(column for columns in choices for column in columns)
-    raise record.error(
-        f"the row needs one of the columns {wanted}. It has: {', '.join(record.fields) or 'none'}."
-    )
+    raise record.error(f"the row needs one of the columns {wanted}. It has: {', '.join(record.fields) or 'none'}.")
 
 
 def _given_tokens(record: Record, vocab_size: int) -> list[int]:
@@ -88,9 +86,7 @@ def _given_tokens(record: Record, vocab_size: int) -> list[int]:
         raise record.error("tokens must be a list of one or more ids.")
     for token in tokens:
         if isinstance(token, bool) or not isinstance(token, Integral) or not 0 <= int(token) < vocab_size:
-            raise record.error(
-                f"{token!r} is not a token of this model, whose ids are 0 to {vocab_size - 1}."
-            )
+            raise record.error(f"{token!r} is not a token of this model, whose ids are 0 to {vocab_size - 1}.")
     return [int(token) for token in tokens]
 
 

@@ -25,9 +25,7 @@ SUFFIXES = {
     ".parquet": "parquet",
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst", ".log"], "text"),
 }
-_ABOUT_THE_DATA = re.compile(
-    r"(readme|licen[cs]e|copying|notice)(\.\w+)?|dataset_infos?\.json", re.IGNORECASE
-)
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|notice)(\.\w+)?|dataset_infos?\.json", re.IGNORECASE)
 
 
 class File(NamedTuple):
@@ -125,9 +123,7 @@ def listing_digest(files: Sequence[File]) -> str:
 def content_digest(files: Sequence[File]) -> str:
     """Equal for files of the same formats and content in the same order, wherever they are."""
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        digests = [
-            (format_of(file.path), one) for file, one in zip(files, pool.map(_digest, files), strict=True)
-        ]
+        digests = [(format_of(file.path), one) for file, one in zip(files, pool.map(_digest, files), strict=True)]
     return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
 
 

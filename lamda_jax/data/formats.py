@@ -127,9 +127,7 @@ def json_lines(file: File, part: Part, *, exact_rows: bool) -> Rows:
             if start:  # The line that crosses into a range belongs to the range before.
                 stream.seek(start - 1)
                 stream.readline()
-            numbered = enumerate(
-                iter(lambda: next(lines, b"") if stream.tell() < stop else b"", b""), before + 1
-            )
+            numbered = enumerate(iter(lambda: next(lines, b"") if stream.tell() < stop else b"", b""), before + 1)
         for number, line in numbered:
             if len(line) == LONGEST_ROW:
                 raise _too_long(path, number)
@@ -220,11 +218,7 @@ def _cells(path: str, separator: str, quoted: bool, spaced: bool = False) -> Ite
         number = 0
         try:
             reader = csv.reader(
-                _lines(stream, path),
-                delimiter=separator,
-                quoting=quoting,
-                skipinitialspace=spaced,
-                strict=True,
+                _lines(stream, path), delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True
             )
             for number, cells in enumerate(reader, 1):
                 yield number, cells

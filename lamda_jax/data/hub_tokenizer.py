@@ -147,12 +147,9 @@ class HubTokenizer:
 
     def save(self, folder: epath.Path) -> None:
         storage.write_whole(folder / PIPELINE_FILE, json.dumps(self.pipeline, ensure_ascii=False).encode())
-        rest = {
-            name: getattr(self, name) for name in ("settings", "chat_template", "generation", "model_fields")
-        }
+        rest = {name: getattr(self, name) for name in ("settings", "chat_template", "generation", "model_fields")}
         storage.write_json(
-            folder / base.DESCRIPTION_FILE,
-            {"format_version": base.FORMAT_VERSION, "kind": "hub", "fields": rest},
+            folder / base.DESCRIPTION_FILE, {"format_version": base.FORMAT_VERSION, "kind": "hub", "fields": rest}
         )
 
     @functools.cached_property
@@ -167,11 +164,7 @@ class HubTokenizer:
         """For text that goes on from earlier text, and so gets no dummy space."""
         steps = {name: self.pipeline.get(name) for name in ("normalizer", "pre_tokenizer")}
         bare = _with(steps, prepend="", prepend_scheme="never", add_prefix_space=False)
-        return (
-            self._backend
-            if bare == steps
-            else aliased_backend(self.pipeline | bare | {"post_processor": None})
-        )
+        return self._backend if bare == steps else aliased_backend(self.pipeline | bare | {"post_processor": None})
 
     @functools.cached_property
     def _special(self) -> SpecialTokens:
@@ -206,7 +199,5 @@ class HubTokenizer:
 def _with(steps: Any, **options: Any) -> Any:
     """Steps of a pipeline, with these options set in every step that has them."""
     if isinstance(steps, dict):
-        return {
-            key: options[key] if key in options else _with(value, **options) for key, value in steps.items()
-        }
+        return {key: options[key] if key in options else _with(value, **options) for key, value in steps.items()}
     return [_with(step, **options) for step in steps] if isinstance(steps, list) else steps

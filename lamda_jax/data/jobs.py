@@ -89,9 +89,7 @@ def runner(workers: int, report: Report) -> Iterator[Runner]:
         waiting = iter(jobs)
         running: dict[concurrent.futures.Future[ShardProgress], Job] = {}
         while True:
-            running |= {
-                pool.submit(_work, job): job for job in itertools.islice(waiting, 2 * workers - len(running))
-            }
+            running |= {pool.submit(_work, job): job for job in itertools.islice(waiting, 2 * workers - len(running))}
             if not running:
                 return
             ended, _ = concurrent.futures.wait(running, 0.5, concurrent.futures.FIRST_COMPLETED)

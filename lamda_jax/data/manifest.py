@@ -162,17 +162,10 @@ class Manifest:
                 for shard, fields in content["sources"][name]["shards"].items()
             }
         mixture, vocabulary = content["mixture"], content["vocabulary"]
-        return cls(
-            mixture and Mixture(**mixture),
-            vocabulary and Vocabulary(**vocabulary),
-            content["shares"],
-            sources,
-        )
+        return cls(mixture and Mixture(**mixture), vocabulary and Vocabulary(**vocabulary), content["shares"], sources)
 
     def write(self, store: epath.Path) -> None:
-        storage.write_json(
-            store / MANIFEST_FILE, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        )
+        storage.write_json(store / MANIFEST_FILE, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
 
     def identity(self) -> dict[str, Any]:
         sources = {name: self.sources[name].identity for name in self.shares}

@@ -32,9 +32,7 @@ def write_piece(path: epath.Path, documents: Sequence[np.ndarray]) -> None:
     starts = np.zeros(len(tokens), bool)
     starts[0] = starts[ends[:-1]] = True
     marks = np.packbits(starts).reshape(-1, BLOCK // 8)
-    with (
-        tempfile.TemporaryDirectory() as scratch
-    ):  # The store may be in a bucket, and must never hold a part.
+    with tempfile.TemporaryDirectory() as scratch:  # The store may be in a bucket, and must never hold a part.
         local = Path(scratch, "piece")
         try:
             writer = ArrayRecordWriter(os.fspath(local), "group_size:1,uncompressed")
@@ -86,8 +84,7 @@ class TokenStream:
                 raw = self._reader(piece).read(blocks)
         except (RuntimeError, IndexError) as error:
             raise RunError(
-                f"{self._paths[piece]} is missing or damaged ({error}). "
-                "Delete the store and prepare it again."
+                f"{self._paths[piece]} is missing or damaged ({error}). Delete the store and prepare it again."
             ) from None
         records = np.frombuffer(b"".join(raw), self._record)
         return records["tokens"].ravel(), np.unpackbits(records["starts"].ravel())

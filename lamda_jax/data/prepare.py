@@ -59,9 +59,7 @@ def prepare(
 def _existing_manifest(store: epath.Path) -> Manifest:
     if (store / MANIFEST_FILE).exists():
         return Manifest.read(store)
-    if store.exists() and (
-        not store.is_dir() or any(not path.name.startswith(".") for path in store.iterdir())
-    ):
+    if store.exists() and (not store.is_dir() or any(not path.name.startswith(".") for path in store.iterdir())):
         raise InputError(f"{store} exists and is not a token store. Name a new or empty folder.")
     return Manifest()
 
@@ -82,9 +80,7 @@ def _update(store: epath.Path, stored: Manifest, manifest: Manifest) -> None:
         manifest.write(store)
     except OSError as error:  # A read-only store will do, if all that changed is where the files are.
         if manifest.shares != stored.shares:
-            raise InputError(
-                f"{store} was prepared for other shares, and cannot be updated: {error}"
-            ) from None
+            raise InputError(f"{store} was prepared for other shares, and cannot be updated: {error}") from None
 
 
 def _build_in_subprocess(request: Request, manifest: Manifest, tokenizer: Tokenizer | None) -> None:
@@ -98,9 +94,7 @@ def _build_in_subprocess(request: Request, manifest: Manifest, tokenizer: Tokeni
         exchange = Path(scratch)
         if tokenizer:
             tokenizer.save(epath.Path(exchange / "tokenizer"))
-        (exchange / "request").write_bytes(
-            pickle.dumps((request, manifest, logger.getEffectiveLevel(), sys.path))
-        )
+        (exchange / "request").write_bytes(pickle.dumps((request, manifest, logger.getEffectiveLevel(), sys.path)))
         command = [sys.executable, "-P", "-m", "lamda_jax.data.build_main", scratch]
         # The child watches its standard input, and so stops when this process does, even by a kill.
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=os.environ | quiet_cpu) as child:
@@ -108,6 +102,4 @@ def _build_in_subprocess(request: Request, manifest: Manifest, tokenizer: Tokeni
         if (exchange / "error").exists():
             raise pickle.loads((exchange / "error").read_bytes())
     if status:
-        raise RunError(
-            f"Preparation stopped with status {status}. The same command goes on from where it was."
-        )
+        raise RunError(f"Preparation stopped with status {status}. The same command goes on from where it was.")

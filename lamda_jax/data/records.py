@@ -136,9 +136,7 @@ def _unwrapped(rows: Rows, known: frozenset[str]) -> Rows:
 def _lowered(row: dict[str, Any], where: str) -> dict[str, Any]:
     lowered = {name.strip().lower(): value for name, value in row.items()}
     if len(lowered) < len(row):
-        raise InputError(
-            f"{where}: two of the columns {', '.join(row)} differ only in letter case or spaces."
-        )
+        raise InputError(f"{where}: two of the columns {', '.join(row)} differ only in letter case or spaces.")
     return lowered
 
 
@@ -198,8 +196,6 @@ def _message(turn: Any, index: int, record: Record) -> Message:
     role, content = turn.get("role", turn.get("from")), turn.get("content", turn.get("value"))
     if not (known := _ROLES.get(str(role).strip().lower())):
         raise record.error(f"the role of turn {index + 1} is {_shown(role)}, not system, user or assistant.")
-    if isinstance(content, list) and all(
-        isinstance(p, dict) and isinstance(p.get("text"), str) for p in content
-    ):
+    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
         content = "".join(piece["text"] for piece in content)
     return {"role": known, "content": _checked_text(content, record, f"the content of turn {index + 1}")}

@@ -11,22 +11,19 @@ from lamda_jax.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def reply_examples(
-    records: Sequence[Record], tokenizer: Tokenizer, length: int, as_dialog: bool
-) -> list[Example]:
+def reply_examples(records: Sequence[Record], tokenizer: Tokenizer, length: int, as_dialog: bool) -> list[Example]:
     """None takes more than `length` positions, and no reply is cut short."""
     kept, split, too_long = [], [], []
     for record in records:
         with naming(record):
             examples = list(_examples(record, tokenizer, length, as_dialog))
         kept += [example for example in examples if _fits(example, length)]
-        too_long += [
-            (record.where, len(example.tokens) - 1) for example in examples if not _fits(example, length)
-        ]
+        too_long += [(record.where, len(example.tokens) - 1) for example in examples if not _fits(example, length)]
         split += [record.where] * (len(examples) > 1)
     if split:
         logger.warning(
-            f"{len(split):,} dialogs are longer than SEQUENCE_LENGTH={length} and are split between turns. The first is {split[0]}."
+            f"{len(split):,} dialogs are longer than SEQUENCE_LENGTH={length} and are split between turns. "
+            f"The first is {split[0]}."
         )
     if too_long:
         message = (

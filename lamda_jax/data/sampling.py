@@ -41,9 +41,7 @@ def split(name: str, shards: Sequence[Shard], validation_tokens: int) -> Split:
     if not sample:
         raise InputError(f"The source {name} is empty: it holds no text.")
     if len(distinct) == 1:
-        raise InputError(
-            f"The source {name} holds one distinct document. Training and validation need one each."
-        )
+        raise InputError(f"The source {name} holds one distinct document. Training and validation need one each.")
     validation = []
     for digest in sorted(distinct)[: max(len(distinct) // ONE_IN, 1)]:
         if wanted > 0:
@@ -54,9 +52,7 @@ def split(name: str, shards: Sequence[Shard], validation_tokens: int) -> Split:
     return Split(validation, held_out, training)
 
 
-def encode_validation(
-    documents: Sequence[Document], tokenizer: Tokenizer, budget: int
-) -> tuple[list[np.ndarray], int]:
+def encode_validation(documents: Sequence[Document], tokenizer: Tokenizer, budget: int) -> tuple[list[np.ndarray], int]:
     """The tokens, and the bytes of text that they spell. Long documents are cut to share the budget."""
     encoded: list[np.ndarray] = []
     size = 0

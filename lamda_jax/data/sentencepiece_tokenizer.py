@@ -63,9 +63,7 @@ class SentencePieceTokenizer:
         if not missing:
             return self
         proto = parse_model(self.model)
-        spares = [
-            self.control_ids[name] for name in base.SPARE_MARKS if name in self.control_ids.keys() - wanted
-        ]
+        spares = [self.control_ids[name] for name in base.SPARE_MARKS if name in self.control_ids.keys() - wanted]
         existing = {piece.piece: piece for piece in proto.pieces}
         for spelling in map(base.control_spelling, missing):
             piece = existing.get(spelling) or (proto.pieces[spares.pop()] if spares else proto.pieces.add())
@@ -77,18 +75,14 @@ class SentencePieceTokenizer:
 
     def decode(self, tokens: Sequence[int]) -> str:
         # An embedding may have more rows than the vocabulary has pieces.
-        return self._processor.decode(
-            [int(token) for token in tokens if self.start_id < token < self.vocab_size]
-        )
+        return self._processor.decode([int(token) for token in tokens if self.start_id < token < self.vocab_size])
 
     def encode_prompt(self, text: str) -> list[int]:
         return [self.start_id, *self.encode(text)]
 
     def encode_pair(self, prompt: str, response: str) -> Example:
         # Alone, the response could gain a dummy space or lose a real one, so the two are normalised together.
-        head, whole = (
-            self._processor.normalize(base.whole_characters(text)) for text in (prompt, prompt + response)
-        )
+        head, whole = (self._processor.normalize(base.whole_characters(text)) for text in (prompt, prompt + response))
         tail = whole[len(os.path.commonprefix([head, whole])) :]  # noqa: RUF071
         return base.scoring_last(self.encode_prompt(prompt), self._verbatim.encode(tail))
 

@@ -70,9 +70,7 @@ def shards_of(datasets: Sequence[Dataset], seed: int) -> list[Shard]:
 
 
 def shuffled(items: Sequence[T], seed: int) -> list[T]:
-    draw = random.Random(
-        seed
-    ).random  # Python keeps `random()` the same in every release, but not `shuffle()`.
+    draw = random.Random(seed).random  # Python keeps `random()` the same in every release, but not `shuffle()`.
     return sorted(items, key=lambda _: draw())
 
 
@@ -125,11 +123,7 @@ def _group_files(files: Sequence[File], reader: Reader) -> Iterator[list[Span]]:
                 yield small
                 small, size = [], 0
             continue
-        if (
-            reader.format_of(file) == "json"
-            and not is_gzipped(file.path)
-            and formats.is_json_lines(file.path)
-        ):
+        if reader.format_of(file) == "json" and not is_gzipped(file.path) and formats.is_json_lines(file.path):
             total = math.ceil(file.size / target)
         else:  # Each stripe reads the whole file, which pays only where files are too few to fill the cores.
             total = min(math.ceil(file.size / STRIPE), MOST_STRIPES) if len(files) < GROUP else 1

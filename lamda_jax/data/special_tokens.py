@@ -23,9 +23,7 @@ def _alias(token: int) -> str:
 
 class SpecialTokens:
     def __init__(self, pipeline: dict[str, Any]) -> None:
-        self.ids: dict[str, int] = {
-            one["content"]: one["id"] for one in pipeline["added_tokens"] if one["special"]
-        }
+        self.ids: dict[str, int] = {one["content"]: one["id"] for one in pipeline["added_tokens"] if one["special"]}
         self._spelling = re.compile("|".join(map(re.escape, sorted(self.ids, key=len, reverse=True))))
 
     @functools.cached_property
@@ -48,11 +46,7 @@ class SpecialTokens:
     def leading(self, rendered: str) -> tuple[int | None, int]:
         """The special token that comes first, with nothing but spaces before it, and where it ends."""
         found = self._spelling.search(rendered)
-        return (
-            (self.ids[found[0]], found.end())
-            if found and not rendered[: found.start()].strip()
-            else (None, 0)
-        )
+        return (self.ids[found[0]], found.end()) if found and not rendered[: found.start()].strip() else (None, 0)
 
 
 def aliased_backend(pipeline: dict[str, Any]) -> tokenizers.Tokenizer:
@@ -60,8 +54,7 @@ def aliased_backend(pipeline: dict[str, Any]) -> tokenizers.Tokenizer:
     aliases = {one["content"]: _alias(one["id"]) for one in pipeline["added_tokens"] if one["special"]}
     always = {"normalized": False, "single_word": False}
     added = [
-        one | always | {"content": _alias(one["id"])} if one["special"] else one
-        for one in pipeline["added_tokens"]
+        one | always | {"content": _alias(one["id"])} if one["special"] else one for one in pipeline["added_tokens"]
     ]
     model = dict(pipeline["model"])
     if isinstance(model["vocab"], dict):

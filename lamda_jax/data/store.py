@@ -46,9 +46,7 @@ def log_usage(rows: Sequence[Usage]) -> None:
     for row in rows:
         tokens = f"{row.tokens:,}" if row.complete else f">{row.tokens:,}"
         repeats = f"{row.repeats:.2f}" if row.complete else f"<{row.repeats:.2f}"
-        logger.info(
-            f"{row.source:<{width}}  {row.share:>7.2%}  {tokens:>17}  {row.needed:>16,}  {repeats:>7}"
-        )
+        logger.info(f"{row.source:<{width}}  {row.share:>7.2%}  {tokens:>17}  {row.needed:>16,}  {repeats:>7}")
     for row in rows:
         if row.complete and row.repeats > MOST_USEFUL_REPEATS:
             logger.warning(
@@ -100,9 +98,7 @@ class TokenStore:
         rows = []
         for name, needed in needed_tokens(self.shares, tokens, consumed).items():
             has = self._manifest.sources[name].tokens
-            rows.append(
-                Usage(name, self.shares[name], has, needed, needed / max(has, 1), self.is_complete(name))
-            )
+            rows.append(Usage(name, self.shares[name], has, needed, needed / max(has, 1), self.is_complete(name)))
         return rows
 
     def is_complete(self, source: str) -> bool:

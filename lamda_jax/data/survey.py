@@ -75,11 +75,7 @@ def survey(request: Request, stored: Manifest, mixture: Mixture) -> Manifest:
         sources[name] = _source(request, name, mixture, stored.sources.get(name))
     manifest = Manifest(mixture, None, shares, sources)
     manifest.vocabulary = request.vocabulary or _reusable_vocabulary(request, stored.vocabulary, manifest)
-    if (
-        manifest.vocabulary
-        and stored.vocabulary
-        and manifest.vocabulary.fingerprint == stored.vocabulary.fingerprint
-    ):
+    if manifest.vocabulary and stored.vocabulary and manifest.vocabulary.fingerprint == stored.vocabulary.fingerprint:
         manifest.vocabulary = stored.vocabulary
     else:
         manifest.sources = {name: sources[name].emptied() for name in shares}
@@ -95,9 +91,7 @@ def vocabulary_recipe(corpus: Corpus, manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _reusable_vocabulary(
-    request: Request, stored: Vocabulary | None, manifest: Manifest
-) -> Vocabulary | None:
+def _reusable_vocabulary(request: Request, stored: Vocabulary | None, manifest: Manifest) -> Vocabulary | None:
     """Other shares or a new source keep a vocabulary; a change to the text it was trained on does not."""
     kept, size = (request.keep or {}).get("vocabulary"), request.corpus.vocab_size
     if kept and stored and stored.fingerprint == kept["fingerprint"] and not stored.recipe:
@@ -128,18 +122,14 @@ def _source(request: Request, name: str, mixture: Mixture, stored: Source | None
             listed, entries = list(map(_files, datasets)), list(map(_settings, datasets))
     except files.MissingError:
         is_stored = stored and stored.identity.items() >= identity.items() and origin in (stored.origin, [])
-        if not (
-            stored and is_stored and stored.covers(request.targets(corpus.shares_under(mixture.rates))[name])
-        ):
+        if not (stored and is_stored and stored.covers(request.targets(corpus.shares_under(mixture.rates))[name])):
             raise
         logger.info("The files of %s are not here, so it is read as it was prepared.", name)
         return stored
     listing = " ".join(map(files.listing_digest, listed))
     for index, (entry, its_files) in enumerate(zip(entries, listed, strict=True)):
         if its_files:
-            known = (
-                stored.identity["data"][index]["content"] if stored and stored.listing == listing else None
-            )
+            known = stored.identity["data"][index]["content"] if stored and stored.listing == listing else None
             entry["files"], entry["bytes"] = len(its_files), sum(file.size for file in its_files)
             entry["content"] = known or files.content_digest(its_files)
     identity["data"] = entries
@@ -161,11 +151,7 @@ def _files(dataset: Dataset) -> list[files.File]:
 
 
 def _settings(dataset: Dataset) -> dict[str, Any]:
-    settings: dict[str, Any] = {
-        "kind": dataset.kind,
-        "columns": dict(dataset.columns),
-        "format": dataset.format,
-    }
+    settings: dict[str, Any] = {"kind": dataset.kind, "columns": dict(dataset.columns), "format": dataset.format}
     if catalogs.is_named(dataset.location):
         settings["name"] = catalogs.name_without_place(dataset.location)
     return settings

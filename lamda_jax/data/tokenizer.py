@@ -92,18 +92,12 @@ def control_spelling(name: str) -> str:
 
 
 def controls_among(special_tokens: dict[str, int]) -> dict[str, int]:
-    return {
-        piece[2:-2]: token
-        for piece, token in special_tokens.items()
-        if piece == control_spelling(piece[2:-2])
-    }
+    return {piece[2:-2]: token for piece, token in special_tokens.items() if piece == control_spelling(piece[2:-2])}
 
 
 def find_control(control_ids: dict[str, int], name: str) -> int:
     if name not in control_ids:
-        raise InputError(
-            f"This model has no control token {name!r}: it was not tuned for the job that needs one."
-        )
+        raise InputError(f"This model has no control token {name!r}: it was not tuned for the job that needs one.")
     return control_ids[name]
 
 

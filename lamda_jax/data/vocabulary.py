@@ -12,13 +12,7 @@ from etils import epath
 
 from lamda_jax import storage
 from lamda_jax.data.sentencepiece_tokenizer import MODEL_FILE, SentencePieceTokenizer, parse_model
-from lamda_jax.data.tokenizer import (
-    CONTROL_NAMES,
-    DESCRIPTION_FILE,
-    FORMAT_VERSION,
-    Tokenizer,
-    control_spelling,
-)
+from lamda_jax.data.tokenizer import CONTROL_NAMES, DESCRIPTION_FILE, FORMAT_VERSION, Tokenizer, control_spelling
 from lamda_jax.errors import InputError
 
 RESERVED = 3 + len(CONTROL_NAMES) + 256  # Padding, end and unknown; control tokens; bytes.
@@ -45,9 +39,7 @@ def train_vocabulary(texts: Iterable[str], vocab_size: int) -> SentencePieceToke
         words.update(_WORD.findall(text))
     proto = _train(words, vocab_size)
     if (fits := len(proto.pieces)) < vocab_size:
-        while (
-            found := len(_train(words, fits).pieces)
-        ) < fits:  # A smaller size may mean a smaller alphabet.
+        while (found := len(_train(words, fits).pieces)) < fits:  # A smaller size may mean a smaller alphabet.
             fits = found
         raise InputError(
             f"A vocabulary of {vocab_size} is too large for this text. "

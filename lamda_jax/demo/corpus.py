@@ -159,10 +159,7 @@ def _dialog(rng: random.Random) -> Row:
     messages = []
     for asks, answer in exchanges:
         pair = _pair(rng.choice(asks), answer, rng.choice(TOWNS))
-        messages += [
-            {"role": "user", "content": pair["prompt"]},
-            {"role": "assistant", "content": pair["response"]},
-        ]
+        messages += [{"role": "user", "content": pair["prompt"]}, {"role": "assistant", "content": pair["response"]}]
     return {"messages": messages}
 
 

@@ -66,9 +66,7 @@ class Engine:
 
             def read(index: Index) -> np.ndarray:
                 part = (
-                    model.read(name, index)
-                    if layer is None
-                    else model.read(name, (slice(layer, layer + 1), *index))[0]
+                    model.read(name, index) if layer is None else model.read(name, (slice(layer, layer + 1), *index))[0]
                 )
                 return np.ascontiguousarray(part, dtype)
 
@@ -89,9 +87,7 @@ class Engine:
     def make_room(self, slots: int) -> None:
         capacity = 1 << (self.tree.capacity + slots - 1).bit_length()
         self.tree.grow(capacity)
-        self._pools = jax.tree.map(
-            lambda pool: _resized(pool, 1, capacity, self.execution, ("heads",)), self._pools
-        )
+        self._pools = jax.tree.map(lambda pool: _resized(pool, 1, capacity, self.execution, ("heads",)), self._pools)
         self._finals = _resized(self._finals, 0, capacity, self.execution, ())
 
     def read(self, readout: Readout, slots: Sequence[int], *arguments: np.ndarray) -> Any:
@@ -101,17 +97,13 @@ class Engine:
         for start in range(0, len(slots), _MOST_LOGITS):
             count = min(len(slots) - start, _MOST_LOGITS)
             rows = start + np.minimum(np.arange(passes.padded_size(count)), count - 1)
-            parts.append(
-                _read(self._forward, readout, self._outer, self._finals, *(x[rows] for x in columns))
-            )
+            parts.append(_read(self._forward, readout, self._outer, self._finals, *(x[rows] for x in columns)))
         return jax.tree.map(lambda *xs: np.concatenate(xs)[: len(slots)], *hosts.fetch(parts))
 
     def _compute(self) -> None:
         spans, self.tree.pending = self.tree.pending, []
         try:
-            for layout in passes.plan(
-                self.tree, spans, self.devices, fixed_cost=self.full_batch // self.devices // 4
-            ):
+            for layout in passes.plan(self.tree, spans, self.devices, fixed_cost=self.full_batch // self.devices // 4):
                 x, context = self._forward.begin(self._outer, layout)
                 for i, weights in enumerate(self._layers):
                     x, self._pools[i] = self._forward.layer(weights, x, self._pools[i], context)
@@ -156,8 +148,7 @@ class Engine:
         """A power of two: in 1 GiB of a CPU's memory, or in half of what the weights leave of an accelerator's."""
         config, mesh, size = self.config, self.execution.mesh, self.execution.compute_dtype.itemsize
         per_slot = (
-            2 * config.num_layers * config.num_kv_heads * config.head_dim // mesh.shape["tensor"]
-            + config.d_model
+            2 * config.num_layers * config.num_kv_heads * config.head_dim // mesh.shape["tensor"] + config.d_model
         )
         budget, most = _CPU_CACHE_BYTES, _MOST_SLOTS // 8
         if not self.execution.on_cpu:
@@ -167,17 +158,13 @@ class Engine:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _read(
-    forward: Forward, readout: Readout, outer: Weights, finals: Finals, slots: Array, *arguments: Array
-) -> Any:
+def _read(forward: Forward, readout: Readout, outer: Weights, finals: Finals, slots: Array, *arguments: Array) -> Any:
     logits = forward.execution.constrain(forward.decoder(outer).head.logits(finals[slots]))
     return jax.tree.map(forward.execution.constrain, readout(logits, *arguments))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _copy(
-    weight: Array, layer: Array | None, execution: Execution, axes: tuple[str, ...], dtype: Any
-) -> Array:
+def _copy(weight: Array, layer: Array | None, execution: Execution, axes: tuple[str, ...], dtype: Any) -> Array:
     return execution.constrain(jnp.array(weight if layer is None else weight[layer], dtype), *axes)
 
 

@@ -48,9 +48,7 @@ class Forward:
     def begin(self, outer: Weights, layout: Pass) -> tuple[Hidden, Context]:
         decoder = self.decoder(outer)
         layout = jax.tree.map(lambda x: self.execution.constrain(x, "rows"), layout)
-        return decoder.embed(layout.tokens), Context(
-            layout, decoder.turn(layout.positions), decoder.bias_table
-        )
+        return decoder.embed(layout.tokens), Context(layout, decoder.turn(layout.positions), decoder.bias_table)
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=(2, 3))
     def layer(
@@ -77,10 +75,7 @@ class Forward:
 
 
 def _attend(
-    q: Float[Array, "groups group heads dim"],
-    pools: tuple[Pool, Pool],
-    layout: Pass,
-    bias_table: Array | None,
+    q: Float[Array, "groups group heads dim"], pools: tuple[Pool, Pool], layout: Pass, bias_table: Array | None
 ) -> Array:
     (groups, group, _, dim), kv_heads = q.shape, len(pools[0])
     chunk = 128 if groups <= 2 else 64
@@ -92,19 +87,12 @@ def _attend(
             lax.dynamic_slice_in_dim(x, i * chunk, chunk, axis=-1)
             for x in (layout.key_slots, layout.key_positions, layout.visible)
         )
-        k, v = (
-            pool.at[:, slots].get(mode="promise_in_bounds", wrap_negative_indices=False) for pool in pools
-        )
-        scores = (
-            einsum("hgqd,hgkd->hgqk", queries, k).reshape(*stacked.shape[:-1], chunk)
-            + as_bias(visible)[:, None]
-        )
+        k, v = (pool.at[:, slots].get(mode="promise_in_bounds", wrap_negative_indices=False) for pool in pools)
+        scores = einsum("hgqd,hgkd->hgqk", queries, k).reshape(*stacked.shape[:-1], chunk) + as_bias(visible)[:, None]
         if bias_table is not None:
             bias = bias_at(bias_table, layout.positions[:, :, None] - positions[:, None])
             scores += bias.reshape(kv_heads, -1, groups, group, chunk).swapaxes(1, 2)
         return seen.add(scores.reshape(kv_heads, groups, -1, chunk), v)
 
-    seen = lax.fori_loop(
-        0, -(-layout.key_counts.max(initial=1) // chunk), visit, RunningSoftmax.start(queries)
-    )
+    seen = lax.fori_loop(0, -(-layout.key_counts.max(initial=1) // chunk), visit, RunningSoftmax.start(queries))
     return seen.output.astype(q.dtype).reshape(stacked.shape).transpose(1, 3, 0, 2, 4).reshape(q.shape)

@@ -50,9 +50,7 @@ class Search:
 
     @property
     def slots_to_come(self) -> int:
-        return self.beams * (
-            self.max_new_tokens - 1 - (len(self.running[0][0].tokens) if self.running else 0)
-        )
+        return self.beams * (self.max_new_tokens - 1 - (len(self.running[0][0].tokens) if self.running else 0))
 
     def start(self, tree: PrefixTree) -> None:
         self.running = [(Hypothesis(), tree.extend(EMPTY, self.prompt))]
@@ -66,11 +64,7 @@ class Search:
 
     def advance(self, tree: PrefixTree, choices: Iterator[tuple[list[int], list[float]]]) -> None:
         """Takes one row of `choices` for each running beam."""
-        offers = [
-            (so_far, path, *offer)
-            for so_far, path in self.running
-            for offer in zip(*next(choices), strict=True)
-        ]
+        offers = [(so_far, path, *offer) for so_far, path in self.running for offer in zip(*next(choices), strict=True)]
         offers.sort(key=lambda offer: -offer[0].logprob - offer[3])
         going_on: list[tuple[Hypothesis, Path]] = []
         for rank, (so_far, path, token, logprob) in enumerate(offers):
@@ -82,11 +76,7 @@ class Search:
             elif rank < self.beams:
                 self.ended.append(longer)
         self.ended = sorted(self.ended, key=lambda one: -one.mean_logprob)[: self.beams]
-        if (
-            going_on
-            and len(self.ended) == self.beams
-            and going_on[0][0].mean_logprob <= self.ended[-1].mean_logprob
-        ):
+        if going_on and len(self.ended) == self.beams and going_on[0][0].mean_logprob <= self.ended[-1].mean_logprob:
             going_on = []
 
         successors = [(longer, tree.extend(tree.hold(path), longer.tokens[-1:])) for longer, path in going_on]
@@ -124,9 +114,7 @@ def _step(engine: Engine, active: list[Search]) -> None:
         by_rule[search.rule].append(search)
     for rule, searches in by_rule.items():
         beams = [
-            (path[-1], (*search.draw, len(so_far.tokens)))
-            for search in searches
-            for so_far, path in search.running
+            (path[-1], (*search.draw, len(so_far.tokens))) for search in searches for so_far, path in search.running
         ]
         slots, draws = zip(*beams, strict=True)
         tokens, logprobs = engine.read(rule, slots, np.array(draws, np.uint32))

@@ -40,16 +40,10 @@ class Ending:
     def output(self, hypothesis: Hypothesis) -> Output:
         tokens = hypothesis.tokens
         text = self._decode(tokens[:-1] if tokens[-1] in self.stop_tokens else tokens)
-        text = text[
-            : min((text.index(stop) for stop in self.stop_strings if stop in text), default=len(text))
-        ]
+        text = text[: min((text.index(stop) for stop in self.stop_strings if stop in text), default=len(text))]
         finish: Literal["stop", "length"] = "stop" if self(tokens) else "length"
         return Output(
-            text if self.tokenizer else None,
-            list(tokens),
-            hypothesis.logprob,
-            list(hypothesis.logprobs),
-            finish,
+            text if self.tokenizer else None, list(tokens), hypothesis.logprob, list(hypothesis.logprobs), finish
         )
 
     def settled(self, tokens: Sequence[int]) -> str:

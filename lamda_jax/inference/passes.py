@@ -67,9 +67,7 @@ def _take(waiting: collections.deque[Span], count: int) -> list[Span]:
 class _Group:
     def __init__(self, spans: list[Span]):
         self.spans = spans
-        self.keys = (
-            spans[0].path if len(spans) == 1 else np.unique(np.concatenate([span.path for span in spans]))
-        )
+        self.keys = spans[0].path if len(spans) == 1 else np.unique(np.concatenate([span.path for span in spans]))
 
     def columns(self, span: Span) -> np.ndarray:
         return np.arange(len(span.path)) if len(self.spans) == 1 else np.searchsorted(self.keys, span.path)
@@ -82,9 +80,7 @@ def _grouped(spans: list[Span], size: int) -> list[_Group]:
 
 def _lay_out(tree: PrefixTree, spans: list[Span], total: int, devices: int) -> Pass:
     each = total // devices
-    layouts = {
-        size: _grouped(spans, size) for size in {min(size, each) for size in _GROUPS} if each % size == 0
-    }
+    layouts = {size: _grouped(spans, size) for size in {min(size, each) for size in _GROUPS} if each % size == 0}
     widths = {size: max(len(group.keys) for group in groups) for size, groups in layouts.items()}
     size = min(sorted(layouts), key=lambda size: widths[size] * (1 + _KEY_COST / size))
     width, count = _FEWEST_KEYS, total // size
@@ -98,15 +94,9 @@ def _lay_out(tree: PrefixTree, spans: list[Span], total: int, devices: int) -> P
         key_counts[g], first = len(group.keys), 0
         key_slots[g, : len(group.keys)] = group.keys
         for span in group.spans:
-            columns, along, own = (
-                group.columns(span),
-                np.arange(len(span.path)),
-                slice(first, first + span.size),
-            )
+            columns, along, own = (group.columns(span), np.arange(len(span.path)), slice(first, first + span.size))
             positions[g, own], slots[g, own] = along[span.start :], span.path[span.start :]
             key_positions[g, columns] = along
             visible[g, own][:, columns] = along <= along[span.start :, None]
             first += span.size
-    return Pass(
-        tree.tokens.take(slots, mode="clip"), positions, slots, key_slots, key_positions, visible, key_counts
-    )
+    return Pass(tree.tokens.take(slots, mode="clip"), positions, slots, key_slots, key_positions, visible, key_counts)

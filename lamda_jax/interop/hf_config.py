@@ -23,10 +23,7 @@ HF_LAYOUT: Layout = {
         f"layers.{ours}": Place(f"model.layers.{{}}.self_attn.{name}.weight", transposed=True)
         for ours, name in _PROJECTIONS.items()
     },
-    **{
-        f"layers.{ours}_bias": Place(f"model.layers.{{}}.self_attn.{name}.bias")
-        for ours, name in _PROJECTIONS.items()
-    },
+    **{f"layers.{ours}_bias": Place(f"model.layers.{{}}.self_attn.{name}.bias") for ours, name in _PROJECTIONS.items()},
     **{
         f"layers.{name}": Place(f"model.layers.{{}}.mlp.{name}_proj.weight", transposed=True)
         for name in ("gate", "up", "down")
@@ -41,13 +38,7 @@ _SIZES = {
     "d_ff": "intermediate_size",
 }
 _LAMDA_SWITCHES = ("gated", "qkv_bias", "scale_attention", "scale_logits")
-_ACTIVATIONS = {
-    "gelu_new": "gelu",
-    "gelu_pytorch_tanh": "gelu",
-    "relu": "relu",
-    "swish": "silu",
-    "silu": "silu",
-}
+_ACTIVATIONS = {"gelu_new": "gelu", "gelu_pytorch_tanh": "gelu", "relu": "relu", "swish": "silu", "silu": "silu"}
 _LLAMA3_FIELDS = {
     "low_frequency_factor": "low_freq_factor",
     "high_frequency_factor": "high_freq_factor",
@@ -69,11 +60,7 @@ _FAMILIES: dict[str, dict[str, Any]] = {
         "sliding_window": 4096,
         "max_window_layers": 28,
     },
-    "lamda": {
-        "max_position_embeddings": None,
-        "hidden_act": "gelu_pytorch_tanh",
-        "tie_word_embeddings": True,
-    },
+    "lamda": {"max_position_embeddings": None, "hidden_act": "gelu_pytorch_tanh", "tie_word_embeddings": True},
 }
 # Fields that change the result, with the one value that the decoder implements.
 _FIXED = {
@@ -97,9 +84,7 @@ def config_from_hf(given: Mapping[str, Any]) -> ModelConfig:
         raise InputError("auto_map names the model's own code, which may compute anything and is never run.")
     _check_fixed(fields)
     if str(fields["hidden_act"]) not in _ACTIVATIONS:
-        raise InputError(
-            f"hidden_act {fields['hidden_act']!r} is not implemented; {', '.join(_ACTIVATIONS)} are."
-        )
+        raise InputError(f"hidden_act {fields['hidden_act']!r} is not implemented; {', '.join(_ACTIVATIONS)} are.")
 
     sizes = {ours: _number(fields, theirs, int) for ours, theirs in _SIZES.items()}
     heads = sizes["num_heads"]
@@ -111,12 +96,7 @@ def config_from_hf(given: Mapping[str, Any]) -> ModelConfig:
         particular = {name: fields[name] for name in _LAMDA_SWITCHES if name in fields}
     else:
         biased = family == "qwen2" or (family == "llama" and bool(fields.get("attention_bias")))
-        particular = {
-            "rotary": _rotary(fields),
-            "qkv_bias": biased,
-            "scale_attention": True,
-            "scale_logits": False,
-        }
+        particular = {"rotary": _rotary(fields), "qkv_bias": biased, "scale_attention": True, "scale_logits": False}
     particular |= sizes | {"activation": _ACTIVATIONS[fields["hidden_act"]]}
     return ModelConfig(
         head_dim=_number(fields, "head_dim", int, default=sizes["d_model"] // heads),
@@ -164,9 +144,7 @@ def _rotary(fields: Mapping[str, Any]) -> Rotary:
                 _number(rope, "factor"),
                 **{ours: _number(rope, theirs) for ours, theirs in _LLAMA3_FIELDS.items()},
             )
-    raise InputError(
-        f"rope_scaling of rope_type {kind!r} is not implemented; default, linear, dynamic and llama3 are."
-    )
+    raise InputError(f"rope_scaling of rope_type {kind!r} is not implemented; default, linear, dynamic and llama3 are.")
 
 
 def _max_length(fields: Mapping[str, Any]) -> int | None:
@@ -174,11 +152,7 @@ def _max_length(fields: Mapping[str, Any]) -> int | None:
     slides = fields["model_type"] == "mistral"
     if fields["model_type"] == "qwen2" and fields.get("use_sliding_window"):
         kinds = fields.get("layer_types")
-        slides = (
-            "sliding_attention" in kinds
-            if kinds
-            else fields["max_window_layers"] < fields["num_hidden_layers"]
-        )
+        slides = "sliding_attention" in kinds if kinds else fields["max_window_layers"] < fields["num_hidden_layers"]
     limits = ["max_position_embeddings", "sliding_window"] if slides else ["max_position_embeddings"]
     return min((_number(fields, name, int) for name in limits if fields[name] is not None), default=None)
 
@@ -214,12 +188,7 @@ def config_to_hf(config: ModelConfig, came_from: Mapping[str, Any] | None = None
             fields["rope_scaling"] = scaling
         kept = {name: value for name, value in came_from.items() if name not in stale}
         return kept | _identity(came_from["model_type"]) | fields
-    return (
-        _identity("llama")
-        | fields
-        | {"attention_bias": config.qkv_bias, "max_position_embeddings": 131_072}
-        | limit
-    )
+    return _identity("llama") | fields | {"attention_bias": config.qkv_bias, "max_position_embeddings": 131_072} | limit
 
 
 def _identity(family: str) -> dict[str, Any]:
@@ -236,8 +205,4 @@ def _rope_scaling(rotary: Rotary) -> dict[str, Any] | None:
 def output_biases(fields: Mapping[str, Any]) -> list[str]:
     """Llama's `attention_bias` also gives the output projection a bias. Ours has none, which is zero."""
     biased = fields["model_type"] == "llama" and fields.get("attention_bias")
-    return [
-        HF_LAYOUT["layers.out_bias"].name.format(layer)
-        for layer in range(fields["num_hidden_layers"])
-        if biased
-    ]
+    return [HF_LAYOUT["layers.out_bias"].name.format(layer) for layer in range(fields["num_hidden_layers"]) if biased]

@@ -40,9 +40,7 @@ def export_hf(model: StoredModel, out: epath.PathLike, *, shard_bytes: int = 5 *
         | {"dtype": dtype.name, "torch_dtype": dtype.name}
     )
     zeros = np.zeros(model.config.d_model, dtype)
-    tensors = unstacked(model, HF_LAYOUT) | dict.fromkeys(
-        output_biases(fields), Tensor(zeros.shape, zeros.__getitem__)
-    )
+    tensors = unstacked(model, HF_LAYOUT) | dict.fromkeys(output_biases(fields), Tensor(zeros.shape, zeros.__getitem__))
 
     with export_folder(out) as folder:
         if tokenizer is None:
@@ -78,9 +76,7 @@ def _model_card(model: StoredModel, fields: dict[str, Any], name: str) -> str:
             f"model = transformers.AutoModelForCausalLM.from_pretrained({name!r}{trust})"
         )
     else:
-        prompt = (
-            '[{"role": "user", "content": "Hello!"}]' if tokenizer.has_dialog_format else '"Once upon a time"'
-        )
+        prompt = '[{"role": "user", "content": "Hello!"}]' if tokenizer.has_dialog_format else '"Once upon a time"'
         usage = (
             f'generate = transformers.pipeline("text-generation", {name!r}{trust})\n'
             f"print(generate({prompt}, do_sample=True, top_k=40, max_new_tokens=64))"

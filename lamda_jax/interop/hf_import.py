@@ -76,9 +76,7 @@ def _download(name: str, files: list[str], revision: str | None = None) -> epath
 
     def snapshot(cached: bool) -> epath.Path:
         return epath.Path(
-            huggingface_hub.snapshot_download(
-                name, revision=revision, allow_patterns=files, local_files_only=cached
-            )
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=files, local_files_only=cached)
         )
 
     try:
@@ -89,14 +87,10 @@ def _download(name: str, files: list[str], revision: str | None = None) -> epath
     try:
         return snapshot(cached=False)
     except errors.GatedRepoError:
-        raise InputError(
-            f"{name} is gated. Accept its licence on its hub page, then run `hf auth login`."
-        ) from None
+        raise InputError(f"{name} is gated. Accept its licence on its hub page, then run `hf auth login`.") from None
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name} is not a folder here, and the Hugging Face Hub did not give it: {cause}"
-        ) from None
+        raise InputError(f"{name} is not a folder here, and the Hugging Face Hub did not give it: {cause}") from None
 
 
 def _check_same_model(tokenizer: HubTokenizer, config: ModelConfig, origin: str) -> None:
@@ -116,9 +110,7 @@ def _weight_files(folder: epath.Path) -> list[str]:
     if not isinstance(where, dict) or not all(
         re.fullmatch(r"[^/\\]+\.safetensors", str(file)) for file in where.values()
     ):
-        raise InputError(
-            f"{folder / INDEX_FILE} must have a weight_map that names safetensors files beside it."
-        )
+        raise InputError(f"{folder / INDEX_FILE} must have a weight_map that names safetensors files beside it.")
     return sorted(set(where.values()))
 
 
@@ -143,9 +135,7 @@ def _drop_redundant(tensors: dict[str, Tensor], fields: dict[str, Any], origin: 
             del tensors[name]
     for name in output_biases(fields):
         if name in tensors and tensors.pop(name).read(()).any():
-            raise InputError(
-                f"{origin} sets attention_bias, and a bias on the output ({name}) is not implemented."
-            )
+            raise InputError(f"{origin} sets attention_bias, and a bias on the output ({name}) is not implemented.")
 
 
 def _tie(tensors: dict[str, Tensor]) -> bool:

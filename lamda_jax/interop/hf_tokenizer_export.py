@@ -44,9 +44,7 @@ def as_hub_tokenizer(tokenizer: Tokenizer) -> HubTokenizer:
     converted = HubTokenizer(_pipeline(proto, tokenizer.start_id), settings, template, generation, {})
     for text in _PROBES:
         if converted.encode(text) != tokenizer.encode(text):
-            logger.warning(
-                "The tokenizers library cannot follow this SentencePiece model: its ids differ on %r.", text
-            )
+            logger.warning("The tokenizers library cannot follow this SentencePiece model: its ids differ on %r.", text)
     return converted
 
 
@@ -61,9 +59,7 @@ def write_tokenizer(tokenizer: HubTokenizer, folder: epath.Path) -> None:
         storage.write_whole(folder / TEMPLATE_FILE, tokenizer.chat_template.encode())
     generation = {name: value for name, value in tokenizer.generation.items() if name != "_from_model_config"}
     stops = list(tokenizer.stop_ids)
-    storage.write_json(
-        folder / GENERATION_FILE, generation | {"eos_token_id": stops if stops[1:] else stops[0]}
-    )
+    storage.write_json(folder / GENERATION_FILE, generation | {"eos_token_id": stops if stops[1:] else stops[0]})
 
 
 def _pipeline(proto: Any, start_id: int) -> dict[str, Any]:
@@ -77,18 +73,13 @@ def _pipeline(proto: Any, start_id: int) -> dict[str, Any]:
     ]
     model = _model(proto)
     if model["type"] == "BPE":  # No merge leads to a symbol that the user defined.
-        defined = (
-            one for one in enumerate(pieces) if one[1].type == one[1].USER_DEFINED and one[0] != start_id
-        )
+        defined = (one for one in enumerate(pieces) if one[1].type == one[1].USER_DEFINED and one[0] != start_id)
         added += [added_token(token, piece.piece, special=False) for token, piece in defined]
 
     steps: list[dict[str, Any]] = []
     if rules.precompiled_charsmap:
         steps.append(
-            {
-                "type": "Precompiled",
-                "precompiled_charsmap": base64.b64encode(rules.precompiled_charsmap).decode(),
-            }
+            {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(rules.precompiled_charsmap).decode()}
         )
     if rules.remove_extra_whitespaces:
         steps.append({"type": "Replace", "pattern": {"Regex": r"\A +| +\z|(?<= ) +"}, "content": ""})

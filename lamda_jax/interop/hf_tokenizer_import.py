@@ -62,9 +62,7 @@ def read_tokenizer(folder: epath.Path, model_fields: dict[str, Any]) -> Tokenize
     if (folder / TEMPLATE_FILE).exists():
         template = (folder / TEMPLATE_FILE).read_bytes().decode("utf-8-sig")
     generation = read_object(folder / GENERATION_FILE) or {
-        name: value
-        for name, value in model_fields.items()
-        if name.endswith("_token_id") and value is not None
+        name: value for name, value in model_fields.items() if name.endswith("_token_id") and value is not None
     }
     try:
         if isinstance(template, list):
@@ -81,10 +79,7 @@ def read_tokenizer(folder: epath.Path, model_fields: dict[str, Any]) -> Tokenize
 
 
 def _resolved(
-    pipeline: dict[str, Any],
-    settings: dict[str, Any],
-    generation: dict[str, Any],
-    model_fields: dict[str, Any],
+    pipeline: dict[str, Any], settings: dict[str, Any], generation: dict[str, Any], model_fields: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The two files, once the pipeline says everything that transformers takes from the settings."""
     tokenizer_class = _tokenizer_class(pipeline, settings, model_fields["model_type"])
@@ -137,33 +132,15 @@ def _rebuilt(pipeline: dict[str, Any], tokenizer_class: str, settings: dict[str,
         scheme = "never" if not prefix else "always" if settings.get("legacy") else "first"
         model |= {"fuse_unk": True, "byte_fallback": True}
         steps = {
-            "pre_tokenizer": {
-                "type": "Metaspace",
-                "replacement": "▁",
-                "prepend_scheme": scheme,
-                "split": False,
-            },
+            "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False},
             "decoder": piece_decoder(escaped=True, dummy_prefix=prefix),
         }
     else:
-        to_bytes = {
-            "type": "ByteLevel",
-            "add_prefix_space": bool(prefix),
-            "trim_offsets": True,
-            "use_regex": True,
-        }
+        to_bytes = {"type": "ByteLevel", "add_prefix_space": bool(prefix), "trim_offsets": True, "use_regex": True}
         steps = {"pre_tokenizer": to_bytes, "decoder": to_bytes}
         if tokenizer_class == "Qwen2Tokenizer":
-            words = {
-                "type": "Split",
-                "pattern": {"Regex": _QWEN2_WORDS},
-                "behavior": "Isolated",
-                "invert": False,
-            }
-            steps["pre_tokenizer"] = {
-                "type": "Sequence",
-                "pretokenizers": [words, to_bytes | {"use_regex": False}],
-            }
+            words = {"type": "Split", "pattern": {"Regex": _QWEN2_WORDS}, "behavior": "Isolated", "invert": False}
+            steps["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [words, to_bytes | {"use_regex": False}]}
             steps["normalizer"] = {"type": "NFC"}
     return pipeline | {"model": model, "normalizer": None} | steps
 

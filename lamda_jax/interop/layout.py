@@ -55,9 +55,7 @@ def stacking_reader(
         if slot.name not in tensors:
             raise InputError(f"{origin} lacks the tensor {slot.name}.")
         if (found := tensors[slot.name].shape) != slot.shape:
-            raise InputError(
-                f"In {origin}, {slot.name} has shape {found} where the model needs {slot.shape}."
-            )
+            raise InputError(f"In {origin}, {slot.name} has shape {found} where the model needs {slot.shape}.")
         unused.remove(slot.name)
     if unused:
         raise InputError(f"{origin} holds the tensor {min(unused)}, which has no place in its model.")

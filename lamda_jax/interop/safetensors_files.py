@@ -37,9 +37,7 @@ def open_tensors(path: epath.Path) -> dict[str, Tensor]:
             if name != "__metadata__"
         }
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(
-            f"{path} is not a safetensors file. Is it a Git LFS pointer, or cut short?"
-        ) from None
+        raise InputError(f"{path} is not a safetensors file. Is it a Git LFS pointer, or cut short?") from None
     tensors = {}
     for name, (dtype, shape, start, end) in entries.items():
         if dtype not in DTYPES:
@@ -65,9 +63,7 @@ def _tensor(path: epath.Path, dtype: np.dtype, shape: tuple[int, ...], start: in
     return Tensor(shape, ranged if storage.is_remote(path) else mapped)
 
 
-def write_tensors(
-    folder: epath.Path, tensors: Mapping[str, Tensor], dtype: np.dtype, shard_bytes: int
-) -> None:
+def write_tensors(folder: epath.Path, tensors: Mapping[str, Tensor], dtype: np.dtype, shard_bytes: int) -> None:
     """Writes one file, or shards and their index. A tensor over `shard_bytes` has a shard to itself."""
     code = next(code for code, known in DTYPES.items() if known == dtype)
     shards: list[dict[str, dict]] = [{}]

@@ -77,9 +77,7 @@ def open_parameters(checkpoint: epath.Path) -> dict[str, Tensor]:
         stores = {child.name: _store(child) for child in root.iterdir()}
     # All are opened at once, since on object storage each takes a round trip.
     opening = {
-        name: tensorstore.open(
-            {"driver": "zarr", "kvstore": store, "fill_missing_data_reads": False}, read=True
-        )
+        name: tensorstore.open({"driver": "zarr", "kvstore": store, "fill_missing_data_reads": False}, read=True)
         for name, store in stores.items()
         if name.startswith("target.")
     }
@@ -164,6 +162,4 @@ def write_tree(checkpoint: epath.Path, leaves: Mapping[str, np.ndarray | dict[st
     def packed(array: np.ndarray) -> msgpack.ExtType:
         return msgpack.ExtType(_ARRAY, msgpack.packb((array.shape, array.dtype.name, array.tobytes())))
 
-    storage.write_whole(
-        checkpoint / TREE_FILE, msgpack.packb({"version": 3, "optimizer": tree}, default=packed)
-    )
+    storage.write_whole(checkpoint / TREE_FILE, msgpack.packb({"version": 3, "optimizer": tree}, default=packed))

@@ -40,9 +40,7 @@ def export_t5x(model: StoredModel, out: epath.PathLike) -> None:
         for name, tensor in tqdm.tqdm(tensors.items(), desc="Writing weights", unit="tensor", disable=None):
             leaves[name] = write_array(checkpoint, name, tensor.read(()))
             for part, shape in _adafactor_shapes(tensor.shape).items():
-                leaves[f"state.param_states.{name.removeprefix('target.')}.{part}"] = np.zeros(
-                    shape, np.float32
-                )
+                leaves[f"state.param_states.{name.removeprefix('target.')}.{part}"] = np.zeros(shape, np.float32)
         write_tree(checkpoint, leaves)
 
 

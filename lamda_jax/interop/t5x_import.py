@@ -56,9 +56,7 @@ def _beside(checkpoint: epath.Path, name: str) -> epath.Path | None:
     return next((file for file in (checkpoint / name, checkpoint.parent / name) if file.exists()), None)
 
 
-def _config(
-    tensors: Mapping[str, Tensor], gated: bool, activation: Any, checkpoint: epath.Path
-) -> ModelConfig:
+def _config(tensors: Mapping[str, Tensor], gated: bool, activation: Any, checkpoint: epath.Path) -> ModelConfig:
     layout = t5x_layout(gated)
 
     def matrix(parameter: str) -> tuple[int, ...]:
@@ -70,9 +68,7 @@ def _config(
         return shape
 
     (vocab_size, d_model), num_heads = matrix("embedding"), matrix("relative_bias")[0]
-    layers = [
-        int(found[1]) for name in tensors if (found := re.match(r"target\.decoder\.layers_(\d+)\.", name))
-    ]
+    layers = [int(found[1]) for name in tensors if (found := re.match(r"target\.decoder\.layers_(\d+)\.", name))]
     tied = layout["unembedding"].name not in tensors
     return ModelConfig(
         vocab_size=vocab_size,
@@ -146,7 +142,5 @@ def _bindings(path: epath.Path) -> dict[str, Any]:
         return [filled(item, seen) for item in value] if isinstance(value, list | tuple) else value
 
     return {
-        f"{one.selector.rpartition('.')[2]}.{one.arg_name}": filled(one.value)
-        for one in statements
-        if one.arg_name
+        f"{one.selector.rpartition('.')[2]}.{one.arg_name}": filled(one.value) for one in statements if one.arg_name
     }

@@ -34,9 +34,7 @@ T = TypeVar("T")
 class PackedAttention:
     """What all layers share: where each token's segment starts, and the tile of the relative bias."""
 
-    def __init__(
-        self, segment_ids: Int[Array, "rows length"], bias_table: Array | None, execution: Execution
-    ):
+    def __init__(self, segment_ids: Int[Array, "rows length"], bias_table: Array | None, execution: Execution):
         length = segment_ids.shape[1]
         begins = segment_ids != jnp.roll(segment_ids, 1, axis=1)
         self.starts = lax.cummax(jnp.where(begins, jnp.arange(length), 0), axis=1)
@@ -54,13 +52,9 @@ class PackedAttention:
         return sharded(q, k, v, self.starts, self.band)
 
 
-def _attend(
-    q: Heads, k: Heads, v: Heads, starts: Array, band: Array | None, *, block: int, one_row: bool
-) -> Heads:
+def _attend(q: Heads, k: Heads, v: Heads, starts: Array, band: Array | None, *, block: int, one_row: bool) -> Heads:
     shape, kv_heads = q.shape, k.shape[2]
-    if (
-        one_row
-    ):  # Laid end to end, rows give tiles that stay in a CPU's cache. An accelerator wants them large.
+    if one_row:  # Laid end to end, rows give tiles that stay in a CPU's cache. An accelerator wants them large.
         starts += shape[1] * jnp.arange(shape[0])[:, None]
         q, k, v, starts = (x.reshape(1, -1, *x.shape[2:]) for x in (q, k, v, starts))
     rows, length = starts.shape
@@ -77,12 +71,7 @@ def _attend(
         pad(starts, fill=length).reshape(rows, blocks, block).swapaxes(0, 1),
         None if band is None else band.reshape(kv_heads, -1, 2 * block),
     )
-    return (
-        out.reshape(q.shape)
-        .transpose(1, 0, 3, 2, 4)
-        .reshape(rows, blocks * block, -1)[:, :length]
-        .reshape(shape)
-    )
+    return out.reshape(q.shape).transpose(1, 0, 3, 2, 4).reshape(rows, blocks * block, -1)[:, :length].reshape(shape)
 
 
 class _Window:
@@ -106,9 +95,7 @@ class _Window:
 
 def _far_windows(visit: Callable[[_Window, T], T], carry: T, i: Array, starts: Array, queries: int) -> T:
     count = (i - starts.min() // starts.shape[1]) // 2
-    return lax.fori_loop(
-        1, count + 1, lambda n, carry: visit(_Window(i, i - 2 * n, starts, queries), carry), carry
-    )
+    return lax.fori_loop(1, count + 1, lambda n, carry: visit(_Window(i, i - 2 * n, starts, queries), carry), carry)
 
 
 @jax.custom_vjp

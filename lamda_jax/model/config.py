@@ -62,23 +62,13 @@ class ModelConfig:
     """The most positions that the model is defined on. A relative bias has no such limit."""
 
     def __post_init__(self) -> None:
-        for name in (
-            "vocab_size",
-            "num_layers",
-            "d_model",
-            "num_heads",
-            "head_dim",
-            "d_ff",
-            "queries_per_key",
-        ):
+        for name in ("vocab_size", "num_layers", "d_model", "num_heads", "head_dim", "d_ff", "queries_per_key"):
             if type(size := getattr(self, name)) is not int or size < 1:
                 raise InputError(f"The model's {name} must be a positive whole number, not {size!r}.")
         if self.num_heads % self.queries_per_key:
             raise InputError(f"{self.num_heads} heads cannot share keys in groups of {self.queries_per_key}.")
         if self.activation not in ACTIVATIONS:
-            raise InputError(
-                f"Unknown activation {self.activation!r}. {suggestion(self.activation, ACTIVATIONS)}"
-            )
+            raise InputError(f"Unknown activation {self.activation!r}. {suggestion(self.activation, ACTIVATIONS)}")
 
     @property
     def num_kv_heads(self) -> int:
@@ -106,22 +96,16 @@ class ModelConfig:
         if self.gated:  # The activation acts on `gate`, or without it on `up`.
             layer["gate"] = layer["up"]
         if self.qkv_bias:
-            layer |= {
-                f"{n}_bias": Parameter(layer[n].shape[1:], ("heads",)) for n in ("query", "key", "value")
-            }
+            layer |= {f"{n}_bias": Parameter(layer[n].shape[1:], ("heads",)) for n in ("query", "key", "value")}
 
         # Whichever table gives the logits starts them at unit variance.
-        head = Parameter(
-            (self.vocab_size, width), ("vocab", "embed"), stddev=1 if self.scale_logits else width**-0.5
-        )
+        head = Parameter((self.vocab_size, width), ("vocab", "embed"), stddev=1 if self.scale_logits else width**-0.5)
         top = {"embedding": head if self.tied_embeddings else head._replace(stddev=1.0), "final_norm": norm}
         if not self.tied_embeddings:
             top["unembedding"] = head
         if self.rotary is None:
             stddev = math.sqrt(2 / (self.num_heads + BIAS_BUCKETS))
-            top["relative_bias"] = Parameter(
-                (self.num_heads, BIAS_BUCKETS), ("heads", "buckets"), stddev=stddev
-            )
+            top["relative_bias"] = Parameter((self.num_heads, BIAS_BUCKETS), ("heads", "buckets"), stddev=stddev)
         return top | {
             f"layers.{name}": one._replace(shape=(self.num_layers, *one.shape), axes=("layers", *one.axes))
             for name, one in layer.items()

@@ -23,8 +23,7 @@ Attend = Callable[[Array, Array, Array], Array]
 def initial_weights(config: ModelConfig, key: Array) -> Weights:
     """Call it under `jit` with `weight_shardings`, and no device holds more than its share."""
     return {
-        name: one.mean
-        + one.stddev * jax.random.normal(jax.random.fold_in(key, zlib.crc32(name.encode())), one.shape)
+        name: one.mean + one.stddev * jax.random.normal(jax.random.fold_in(key, zlib.crc32(name.encode())), one.shape)
         for name, one in config.parameters().items()
     }
 
@@ -42,18 +41,13 @@ class Layer(nnx.Module):
         self.weights = nnx.Dict({name: nnx.Param(value) for name, value in weights.items()})
 
     def __call__(self, x: Hidden, turn: Array | None, attend: Attend) -> Hidden:
-        x += self._attention(
-            rms_norm(x, self.weights["attention_norm"][...], self.config.norm_eps), turn, attend
-        )
+        x += self._attention(rms_norm(x, self.weights["attention_norm"][...], self.config.norm_eps), turn, attend)
         x += self._feed_forward(rms_norm(x, self.weights["mlp_norm"][...], self.config.norm_eps))
         return self.execution.constrain(x, "rows")
 
     def _attention(self, x: Hidden, turn: Array | None, attend: Attend) -> Hidden:
         tokens, head_dim = x.shape[:-1], self.config.head_dim
-        q, k, v = (
-            self._project(x, name, "heads").reshape(*tokens, -1, head_dim)
-            for name in ("query", "key", "value")
-        )
+        q, k, v = (self._project(x, name, "heads").reshape(*tokens, -1, head_dim) for name in ("query", "key", "value"))
         if turn is not None:
             q, k = rotary.rotate(q, turn), rotary.rotate(k, turn)
         if self.config.scale_attention:
@@ -77,13 +71,9 @@ class Decoder(nnx.Module):
 
     def __init__(self, config: ModelConfig, weights: Mapping[str, Array], execution: Execution):
         self.config, self.execution = config, execution
-        stacked = {
-            name.removeprefix("layers."): w for name, w in weights.items() if name.startswith("layers.")
-        }
+        stacked = {name.removeprefix("layers."): w for name, w in weights.items() if name.startswith("layers.")}
         self.layers = Layer(config, stacked, execution)
-        self.weights = nnx.Dict(
-            {name: nnx.Param(w) for name, w in weights.items() if not name.startswith("layers.")}
-        )
+        self.weights = nnx.Dict({name: nnx.Param(w) for name, w in weights.items() if not name.startswith("layers.")})
 
     def __call__(
         self,
@@ -94,11 +84,7 @@ class Decoder(nnx.Module):
     ) -> Hidden:
         """What the head reads; or with `depth`, the output of that many layers."""
         attend, turn = PackedAttention(segment_ids, self.bias_table, self.execution), self.turn(positions)
-        keep = (
-            jax.checkpoint_policies.save_only_these_names(KEPT)
-            if self.execution.remat == "elementwise"
-            else None
-        )
+        keep = jax.checkpoint_policies.save_only_these_names(KEPT) if self.execution.remat == "elementwise" else None
         scan = self.execution.scan_layers
         apply = jax.checkpoint(lambda x, layer: layer(x, turn, attend), policy=keep, prevent_cse=not scan)
 

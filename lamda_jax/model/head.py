@@ -59,8 +59,7 @@ def map_logits(function: Callable[..., Any], models: Sequence[tuple[Head, Array]
         @jax.checkpoint
         def chunk(inputs: Any) -> Any:
             logits = (
-                dataclasses.replace(h, table=t).logits(x)
-                for h, t, x in zip(heads, tables, inputs[0], strict=True)
+                dataclasses.replace(h, table=t).logits(x) for h, t, x in zip(heads, tables, inputs[0], strict=True)
             )
             return jax.vmap(function)(*logits, *inputs[1])
 
@@ -74,11 +73,7 @@ def map_logits(function: Callable[..., Any], models: Sequence[tuple[Head, Array]
 
     def unchunk(x: Array) -> Array:
         rest = x.shape[2:]
-        return (
-            x.reshape(devices, -1, *rest)[:, :share]
-            .reshape(-1, *rest)[: rows * length]
-            .reshape(rows, length, *rest)
-        )
+        return x.reshape(devices, -1, *rest)[:, :share].reshape(-1, *rest)[: rows * length].reshape(rows, length, *rest)
 
     return jax.tree.map(unchunk, results)
 
@@ -96,18 +91,14 @@ def _chunks(arrays: Any, execution: Execution) -> Any:
         devices, share = _shares(tokens, execution)
         count = -(-share // execution.head_chunk)
         size, whole = -(-share // count), [(0, 0)] * len(rest)
-        x = jnp.pad(x.reshape(tokens, *rest), [(0, devices * share - tokens), *whole]).reshape(
-            devices, share, *rest
-        )
+        x = jnp.pad(x.reshape(tokens, *rest), [(0, devices * share - tokens), *whole]).reshape(devices, share, *rest)
         return jnp.pad(x, [(0, 0), (0, count * size - share), *whole]).reshape(devices * count, size, *rest)
 
     return jax.tree.map(cut, arrays)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _cross_entropy(
-    z_loss: float, table: Array, hidden: Array, targets: Array, weights: Array
-) -> tuple[Array, Array]:
+def _cross_entropy(z_loss: float, table: Array, hidden: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
     return _forward(z_loss, table, hidden, targets, weights, with_gradients=False)[0]
 
 
@@ -139,19 +130,12 @@ def _forward(
         surprise = log_z - einsum("td,td->t", x, table[target])
         if with_gradients:
             # The softmax's scale is applied to the narrow side of each product, and its one-hot part afterwards.
-            scale, unnormalised = (
-                (weight * (1 + 2 * z_loss * log_z) / total)[:, None],
-                unnormalised.astype(x.dtype),
-            )
+            scale, unnormalised = ((weight * (1 + 2 * z_loss * log_z) / total)[:, None], unnormalised.astype(x.dtype))
             d_columns, d_hidden = gradients
             d_columns += product("dt,tv->dv", (scale * x).astype(x.dtype).T, unnormalised)
             d_x = scale * product("tv,vd->td", unnormalised, table) - weight[:, None] * table[target]
             gradients = d_columns, d_hidden.at[order[i]].set(d_x, unique_indices=True)
-        return (
-            loss + (weight * (surprise + z_loss * log_z**2)).sum(),
-            nll + (weight * surprise).sum(),
-            gradients,
-        )
+        return (loss + (weight * (surprise + z_loss * log_z**2)).sum(), nll + (weight * surprise).sum(), gradients)
 
     gradients = (jnp.zeros(table.shape[::-1]), jnp.zeros(flat_hidden.shape)) if with_gradients else None
     loss, nll, gradients = lax.fori_loop(0, live_chunks, chunk, (jnp.zeros(1), jnp.zeros(1), gradients))
@@ -161,9 +145,7 @@ def _forward(
     return (loss, nll), gradients
 
 
-def _backward(
-    z_loss: float, gradients: tuple[Array, Array], cotangents: tuple[Array, Array]
-) -> tuple[Any, ...]:
+def _backward(z_loss: float, gradients: tuple[Array, Array], cotangents: tuple[Array, Array]) -> tuple[Any, ...]:
     return *((cotangents[0] * gradient).astype(gradient.dtype) for gradient in gradients), None, None
 
 

@@ -15,9 +15,7 @@ def einsum(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.floa
     """A product in the type of `left`, accumulated in float32. Accelerators round float32 unless told not to."""
     precision = jax.lax.Precision.HIGHEST if left.dtype == jnp.float32 else None
     right = right.astype(left.dtype)
-    return jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32).astype(
-        dtype
-    )
+    return jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32).astype(dtype)
 
 
 def product(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:

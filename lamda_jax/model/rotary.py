@@ -16,9 +16,7 @@ def frequencies(rotary: Rotary, head_dim: int) -> Float[np.ndarray, " half"]:
     return (unscaled * (kept + (1 - kept) / rotary.factor)).astype(np.float32)
 
 
-def angles(
-    rotary: Rotary, head_dim: int, positions: Int[Array, "*tokens"]
-) -> Float[Array, "2 *tokens 1 half"]:
+def angles(rotary: Rotary, head_dim: int, positions: Int[Array, "*tokens"]) -> Float[Array, "2 *tokens 1 half"]:
     """Cosines and sines, which all layers share."""
     angle = positions[..., None, None] * frequencies(rotary, head_dim)
     return jnp.stack([jnp.cos(angle), jnp.sin(angle)])

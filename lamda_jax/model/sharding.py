@@ -66,7 +66,5 @@ def weight_shardings(config: ModelConfig, mesh: Mesh) -> dict[str, NamedSharding
         ("vocab", config.vocab_size, "vocabulary size"),
     ):
         if size % (pieces := shard_count(mesh, axis)):
-            raise InputError(
-                f"The mesh's {RULES[axis]} axis of {pieces} does not divide the model's {what}, {size}."
-            )
+            raise InputError(f"The mesh's {RULES[axis]} axis of {pieces} does not divide the model's {what}, {size}.")
     return {name: sharding(mesh, *parameter.axes) for name, parameter in config.parameters().items()}

@@ -28,9 +28,7 @@ class RunningSoftmax(NamedTuple):
         shape = queries.shape
         return cls(jnp.zeros(shape), jnp.zeros(shape[:-1]), jnp.full(shape[:-1], _HIDDEN, jnp.float32))
 
-    def add(
-        self, scores: Float[Array, "*heads queries keys"], values: Float[Array, "*heads keys dim"]
-    ) -> Self:
+    def add(self, scores: Float[Array, "*heads queries keys"], values: Float[Array, "*heads keys dim"]) -> Self:
         peak = jnp.maximum(self.peak, scores.max(-1))
         weights, decay = jnp.exp(scores - peak[..., None]), jnp.exp(self.peak - peak)
         mixed = einsum("...qk,...kd->...qd", weights.astype(values.dtype), values)

@@ -35,10 +35,7 @@ def _silence_echoes() -> None:
 def _handlers() -> dict[str, Any]:
     _silence_echoes()
     # Trained floats hardly compress, and trying takes the cores that a CPU run trains on.
-    arrays = {
-        item: ocp.PyTreeCheckpointHandler(use_zarr3=True, use_compression=False)
-        for item in ("weights", "state")
-    }
+    arrays = {item: ocp.PyTreeCheckpointHandler(use_zarr3=True, use_compression=False) for item in ("weights", "state")}
     return arrays | {"notes": ocp.JsonCheckpointHandler()}
 
 
@@ -60,9 +57,7 @@ def restore(folder: RunFolder, step: int, abstract: TrainState) -> TrainState:
             found = reader.restore(path, args=ocp.args.Composite(**arguments))
     except Exception as error:  # Orbax raises a plain Exception for a damaged array.
         raise InputError(f"Cannot restore {path}: {str(error).partition(' [')[0]}") from error
-    rest = jax.tree.structure(abstract._replace(weights={})).unflatten(
-        found["state"][name] for name in items["state"]
-    )
+    rest = jax.tree.structure(abstract._replace(weights={})).unflatten(found["state"][name] for name in items["state"])
     return rest._replace(weights=found["weights"])
 
 
@@ -99,8 +94,7 @@ class Saver:
         if keep.every:
             policies.append(ocp.checkpoint_managers.EveryNSteps(keep.every))
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.AnyPreservationPolicy(policies),
-            cleanup_tmp_directories=True,
+            preservation_policy=ocp.checkpoint_managers.AnyPreservationPolicy(policies), cleanup_tmp_directories=True
         )
         self._folder, self._keep = folder, keep
         self._manager = ocp.CheckpointManager(folder.checkpoints, options=options, item_handlers=_handlers())
@@ -109,8 +103,7 @@ class Saver:
         """Returns once the state is copied off the devices."""
         items = {"weights": state.weights, "state": _by_path(state)}
         arrays = {
-            item: ocp.args.PyTreeSave(tree, save_args=jax.tree.map(_chunked, tree))
-            for item, tree in items.items()
+            item: ocp.args.PyTreeSave(tree, save_args=jax.tree.map(_chunked, tree)) for item, tree in items.items()
         }
         described = ocp.args.JsonSave({**notes, "permanent": self._keep.is_permanent(step)})
         with self._reporting_failure():

@@ -43,12 +43,7 @@ class Journal:
         interval = 0.2 if os.isatty(2) else 60
         quiet = not logger.isEnabledFor(logging.INFO)
         self._bar = tqdm(
-            total=train_steps,
-            initial=step,
-            unit="step",
-            mininterval=interval,
-            maxinterval=interval,
-            disable=quiet,
+            total=train_steps, initial=step, unit="step", mininterval=interval, maxinterval=interval, disable=quiet
         )
 
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -60,9 +55,7 @@ class Journal:
             with self._path.open("ab") as file:
                 file.write(line)
             self._board.flush()
-        self._bar.set_postfix(
-            {name: form.format(metrics[name]) for name, form in _SHOWN.items()}, refresh=False
-        )
+        self._bar.set_postfix({name: form.format(metrics[name]) for name, form in _SHOWN.items()}, refresh=False)
         self._bar.update(step - self._bar.n)
 
     def flush(self) -> None:

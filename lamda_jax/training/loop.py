@@ -88,13 +88,9 @@ class Trainer:
     def _begin_timing(self, batch: Any) -> None:
         """Compiling, evaluating and saving are left out of a step's rate."""
         self.learner.step.lower(self.state, batch, self.reference).compile()
-        shapes = [
-            x.shape for path, x in jax.tree.leaves_with_path(batch) if "decoder_input_tokens" in str(path[-1])
-        ]
+        shapes = [x.shape for path, x in jax.tree.leaves_with_path(batch) if "decoder_input_tokens" in str(path[-1])]
         self._tokens = sum(map(math.prod, shapes))
-        self._flops = sum(
-            math.prod(s) * utilisation.flops_per_token(self.learner.config, s[-1]) for s in shapes
-        )
+        self._flops = sum(math.prod(s) * utilisation.flops_per_token(self.learner.config, s[-1]) for s in shapes)
         self._clock = time.perf_counter()
 
     def _finished(self, step: int, metrics: Any) -> dict[str, float]:

@@ -62,9 +62,5 @@ class NextToken(Objective):
         return {"loss": 1.0}
 
 
-def hidden_states(
-    model: Decoder, batch: Batch, depth: int | None = None
-) -> Float[Array, "rows length d_model"]:
-    return model(
-        batch["decoder_input_tokens"], batch["decoder_segment_ids"], batch["decoder_positions"], depth
-    )
+def hidden_states(model: Decoder, batch: Batch, depth: int | None = None) -> Float[Array, "rows length d_model"]:
+    return model(batch["decoder_input_tokens"], batch["decoder_segment_ids"], batch["decoder_positions"], depth)

@@ -72,9 +72,7 @@ class Optimizer:
         if not (0 <= self.b1 < 1 and 0 <= self.b2 < 1):
             raise InputError(f"b1 and b2 must be from 0 to under 1, not {self.b1} and {self.b2}.")
         if self.eps <= 0 or self.weight_decay < 0:
-            raise InputError(
-                f"eps={self.eps} must be above 0, and weight_decay={self.weight_decay} 0 or more."
-            )
+            raise InputError(f"eps={self.eps} must be above 0, and weight_decay={self.weight_decay} 0 or more.")
 
     def transforms(self, config: ModelConfig) -> dict[str, optax.GradientTransformation]:
         """For each trained parameter, its update at a learning rate of 1."""

@@ -41,14 +41,7 @@ class Run:
     def __post_init__(self) -> None:
         if not self.model_dir:
             raise InputError("The run has no folder. Give one, as in --gin.MODEL_DIR=runs/first.")
-        for name in (
-            "train_steps",
-            "batch_size",
-            "sequence_length",
-            "microbatches",
-            "evaluate_every",
-            "log_every",
-        ):
+        for name in ("train_steps", "batch_size", "sequence_length", "microbatches", "evaluate_every", "log_every"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} must be 1 or more, not {value}.")
         if not 0 <= self.seed < 2**31:
@@ -76,11 +69,7 @@ class Run:
         }
 
     def open(
-        self,
-        learner: Learner,
-        description: Mapping[str, Any],
-        tokenizer: Tokenizer,
-        begin: Callable[[], TrainState],
+        self, learner: Learner, description: Mapping[str, Any], tokenizer: Tokenizer, begin: Callable[[], TrainState]
     ) -> TrainState:
         """The latest checkpoint's state; or if there is none, describes the run and calls `begin`."""
 
@@ -95,7 +84,6 @@ class Run:
             return begin()
         finished = steps[-1] >= learner.train_steps
         logger.info(
-            f"{self.model_dir} is at step {steps[-1]}"
-            + (" already." if finished else ", and goes on from there.")
+            f"{self.model_dir} is at step {steps[-1]}" + (" already." if finished else ", and goes on from there.")
         )
         return checkpoints.restore(self.folder, steps[-1], learner.abstract_state)

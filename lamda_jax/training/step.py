@@ -57,9 +57,7 @@ class Learner:
         def place(path: tuple[Any, ...], leaf: Any) -> jax.ShapeDtypeStruct:
             name = path[1].key if path[0].name in ("weights", "optimizer") else None
             like_parameter = name is not None and leaf.shape == shapes.weights[name].shape
-            return jax.ShapeDtypeStruct(
-                leaf.shape, leaf.dtype, sharding=layouts[name] if like_parameter else whole
-            )
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=layouts[name] if like_parameter else whole)
 
         return jax.tree.map_with_path(place, shapes)
 
@@ -68,9 +66,7 @@ class Learner:
         return jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
 
     def random_state(self, seed: int) -> TrainState:
-        create = jax.jit(
-            lambda key: self._start(initial_weights(self.config, key)), out_shardings=self.shardings
-        )
+        create = jax.jit(lambda key: self._start(initial_weights(self.config, key)), out_shardings=self.shardings)
         return create(jax.random.key(seed))
 
     def state_from(self, weights: Weights) -> TrainState:
@@ -87,15 +83,11 @@ class Learner:
         return Decoder(self.config, weights, self.execution)
 
     def _start(self, weights: Weights) -> TrainState:
-        optimizer = {
-            name: one.init(weights[name]) for name, one in self.optimizer.transforms(self.config).items()
-        }
+        optimizer = {name: one.init(weights[name]) for name, one in self.optimizer.transforms(self.config).items()}
         objective = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), self.objective.initial_state())
         return TrainState(jnp.zeros((), jnp.int32), weights, optimizer, objective)
 
-    def _step(
-        self, state: TrainState, batch: Any, reference: Weights | None = None
-    ) -> tuple[TrainState, Terms]:
+    def _step(self, state: TrainState, batch: Any, reference: Weights | None = None) -> tuple[TrainState, Terms]:
         gradients, means = self.gradients(state, batch, reference)
         norm = optax.tree.norm(gradients)
         if (limit := self.optimizer.clip_norm) is not None:
@@ -107,22 +99,16 @@ class Learner:
             update, optimizer[name] = transform.update(gradients[name], state.optimizer[name], weights[name])
             weights[name] += rate * update
 
-        loss = sum(
-            weight * means[term] for term, weight in self.objective.coefficients(state.objective).items()
-        )
+        loss = sum(weight * means[term] for term, weight in self.objective.coefficients(state.objective).items())
         metrics = means | {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
         objective = self.objective.next_state(state.objective, means)
         return TrainState(state.step + 1, weights, optimizer, objective), metrics
 
-    def gradients(
-        self, state: TrainState, batch: Any, reference: Weights | None = None
-    ) -> tuple[Weights, Terms]:
+    def gradients(self, state: TrainState, batch: Any, reference: Weights | None = None) -> tuple[Weights, Terms]:
         """The whole batch's gradient for the trained parameters, and each term's mean."""
         objective, trained = self.objective, {name: state.weights[name] for name in state.optimizer}
         coefficients = objective.coefficients(state.objective)
-        counts = {
-            term: jnp.where(count == 0, 1, count) for term, count in objective.denominators(batch).items()
-        }
+        counts = {term: jnp.where(count == 0, 1, count) for term, count in objective.denominators(batch).items()}
 
         def of_microbatch(rows: Any) -> tuple[dict[str, Weights], Terms]:
             def losses(trained: Weights) -> tuple[Terms, Terms]:

@@ -34,9 +34,7 @@ class Validation:
         metrics, shown = {}, []
         for name, (rows, size) in self._sets.items():
             starts = range(0, len(rows["decoder_loss_weights"]), self._rows)
-            nll = math.fsum(
-                hosts.fetch([self._summed_nll(weights, self._batch(rows, start)) for start in starts])
-            )
+            nll = math.fsum(hosts.fetch([self._summed_nll(weights, self._batch(rows, start)) for start in starts]))
             loss = nll / float(rows["decoder_loss_weights"].sum())
             values = {
                 "loss": loss,

@@ -21,9 +21,7 @@ def sentences(name, count, words=40):
 
 def write_rows(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        "".join(json.dumps({"text": row} if isinstance(row, str) else row) + "\n" for row in rows)
-    )
+    path.write_text("".join(json.dumps({"text": row} if isinstance(row, str) else row) + "\n" for row in rows))
     return str(path)
 
 
@@ -47,9 +45,7 @@ def prepare_here(corpus, store, **options):
 
 
 def split_documents(tokens, end_id=1):
-    return [
-        tuple(part.tolist()) for part in np.split(tokens, np.flatnonzero(tokens == end_id) + 1) if len(part)
-    ]
+    return [tuple(part.tolist()) for part in np.split(tokens, np.flatnonzero(tokens == end_id) + 1) if len(part)]
 
 
 def training_documents(store, source):

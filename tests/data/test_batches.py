@@ -57,9 +57,7 @@ def test_each_epoch_and_seed_has_its_own_order(prepared):
     place = {row: n for n, row in enumerate(rows_by_definition(store, "c4", 32, 3 * count))}
     orders = [range(count - 3)]
     for seed, epoch in itertools.product([0, 1], [0, 1]):
-        orders.append(
-            [place[row] for row in rows_read(MixtureBatches(store, count, 32, seed), [epoch])][2:-1]
-        )
+        orders.append([place[row] for row in rows_read(MixtureBatches(store, count, 32, seed), [epoch])][2:-1])
     assert np.abs(np.corrcoef(orders) - np.eye(5)).max() < 4 / np.sqrt(count)
 
 
@@ -71,9 +69,7 @@ def test_shares_hold_in_tokens_whatever_the_documents_lengths(prepared):
     batches = MixtureBatches(store, 7, 32, seed=0)
     counts = collections.Counter(owner[row] for row in rows_read(batches, range(16)))
     assert counts == {name: share * 16 * 7 for name, share in store.shares.items()}
-    assert batches.consumed_at(16 * 10**6) == {
-        name: share * 16e6 * 7 * 32 for name, share in store.shares.items()
-    }
+    assert batches.consumed_at(16 * 10**6) == {name: share * 16e6 * 7 * 32 for name, share in store.shares.items()}
     batch = whole(batches, 10**9)
     assert batch["decoder_loss_weights"].all() and batch["decoder_segment_ids"].all()
 

@@ -16,25 +16,12 @@ def threads(*comments):
 
 
 def test_a_branch_begins_with_the_comment_that_it_answers():
-    comments = [
-        ("c", "t1_b", "C"),
-        ("a", "t3_post", "A"),
-        ("b", "t1_a", "B"),
-        ("d", "t1_a", "D"),
-        ("e", "d", "E"),
-    ]
+    comments = [("c", "t1_b", "C"), ("a", "t3_post", "A"), ("b", "t1_a", "B"), ("d", "t1_a", "D"), ("e", "d", "E")]
     assert threads(*comments) == [["A", "B", "C"], ["A", "D", "E"]]
 
 
 def test_ids_match_across_types_and_a_removed_comment_breaks_its_chain():
-    comments = [
-        (1, None, "A"),
-        ("2", 1.0, "B"),
-        (3, 2, "[deleted]"),
-        (4, 3, "D"),
-        (5, 5, "E"),
-        (1, None, "A"),
-    ]
+    comments = [(1, None, "A"), ("2", 1.0, "B"), (3, 2, "[deleted]"), (4, 3, "D"), (5, 5, "E"), (1, None, "A")]
     assert threads(*comments) == [["A", "B"], ["D"], ["E"]]
 
 
@@ -43,9 +30,7 @@ def test_every_reply_follows_its_parent_exactly_once(seed):
     rng = random.Random(seed)
     parents = {n: rng.randrange(n) if n and rng.random() < 0.9 else None for n in range(300)}
     comments = rng.sample([(n, parent, str(n)) for n, parent in parents.items()], len(parents))
-    pairs = [
-        (int(turns[i]), int(turns[i + 1])) for turns in threads(*comments) for i in range(len(turns) - 1)
-    ]
+    pairs = [(int(turns[i]), int(turns[i + 1])) for turns in threads(*comments) for i in range(len(turns) - 1)]
     assert sorted(pairs) == sorted((parent, n) for n, parent in parents.items() if parent is not None)
 
 

@@ -10,14 +10,7 @@ from lamda_jax.data.tokenizer import TURN_MARKS
 from lamda_jax.data.vocabulary import load_tokenizer
 from lamda_jax.errors import InputError
 from lamda_jax.interop.hf_tokenizer_import import read_tokenizer
-from tests.data.vocabularies import (
-    AWKWARD,
-    DIALOG,
-    MODEL_TYPES,
-    random_texts,
-    scored_runs,
-    write_hub_tokenizer,
-)
+from tests.data.vocabularies import AWKWARD, DIALOG, MODEL_TYPES, random_texts, scored_runs, write_hub_tokenizer
 
 transformers = pytest.importorskip("transformers")
 
@@ -41,9 +34,7 @@ def read(folder, style, **changes):
 def pair(request, tmp_path_factory):
     """Our tokenizer, transformers' and the id that ends a turn."""
     if request.param == "smollm2":
-        folder = huggingface_hub.snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns="*.json"
-        )
+        folder = huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns="*.json")
         ours = read_tokenizer(epath.Path(folder), {"model_type": "llama"})
     else:
         ours = read(folder := tmp_path_factory.mktemp(request.param), request.param)
@@ -70,9 +61,7 @@ def test_text_has_transformers_ids(pair):
     for text in plain_texts(0, 200):
         assert ours.encode(text) == theirs.encode(text, add_special_tokens=False)
         assert ours.encode_prompt(text) == (theirs.encode(text) or [ours.start_id])
-        assert ours.decode(ours.encode_prompt(text)) == theirs.decode(
-            theirs.encode(text), skip_special_tokens=True
-        )
+        assert ours.decode(ours.encode_prompt(text)) == theirs.decode(theirs.encode(text), skip_special_tokens=True)
 
 
 def test_a_prompt_has_the_ids_of_apply_chat_template(pair):
@@ -86,10 +75,7 @@ def test_a_whole_dialog_extends_its_prompt_and_has_transformers_ids_whenever_tho
     ours, theirs, _ = pair
     agreed = 0
     for messages in dialogs():
-        prompt, whole = (
-            ours.encode_dialog(messages[:-1], open_reply=True).tokens,
-            ours.encode_dialog(messages),
-        )
+        prompt, whole = (ours.encode_dialog(messages[:-1], open_reply=True).tokens, ours.encode_dialog(messages))
         assert whole.tokens[: len(prompt)] == prompt
         assert whole.scored[len(prompt)]
         expected = theirs.apply_chat_template(messages, return_dict=False)
@@ -130,9 +116,7 @@ def test_two_messages_cannot_spell_a_special_token_together(tmp_path):
     assert ours.encode_dialog(halves).tokens == ours.encode("a <|im_end|>")
 
 
-@pytest.mark.parametrize(
-    ("prompt", "response"), [("the", " Paris"), ("the ", "Paris"), ("the", "se"), ("", "the")]
-)
+@pytest.mark.parametrize(("prompt", "response"), [("the", " Paris"), ("the ", "Paris"), ("the", "se"), ("", "the")])
 def test_a_response_gains_and_loses_no_space(pair, prompt, response):
     ours, *_ = pair
     example = ours.encode_pair(prompt, response)
@@ -152,9 +136,7 @@ def test_control_tokens_survive_saving_and_pickling(pair, tmp_path):
         assert copy.encode_dialog(DIALOG) == ours.encode_dialog(DIALOG)
 
 
-@pytest.mark.parametrize(
-    "changes", [{"legacy": True}, {"add_prefix_space": False}, {"tokenizer_class": None}]
-)
+@pytest.mark.parametrize("changes", [{"legacy": True}, {"add_prefix_space": False}, {"tokenizer_class": None}])
 def test_llama_settings_move_the_dummy_space_as_in_transformers(tmp_path, changes):
     ours, theirs = read(tmp_path, "llama2", **changes), transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert ours.encode_prompt("the end") == theirs.encode("the end")

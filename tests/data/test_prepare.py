@@ -117,9 +117,7 @@ def test_a_changed_file_redoes_only_its_source_under_a_given_tokenizer(original,
 def test_a_redone_store_equals_a_fresh_one(corpus, tmp_path):
     write_rows(tmp_path / "corpus/c4.jsonl", sentences("other", 80))
     for changed in corpus, replace(corpus, vocab_size=550):
-        redone, fresh = (
-            prepare_here(changed, tmp_path / name)[0] for name in ("store", f"{changed.vocab_size}")
-        )
+        redone, fresh = (prepare_here(changed, tmp_path / name)[0] for name in ("store", f"{changed.vocab_size}"))
         assert redone.tokenizer.vocab_size == changed.vocab_size
         assert redone.identity() == fresh.identity()
         assert training_documents(redone, "code") == training_documents(fresh, "code")
@@ -182,9 +180,7 @@ def test_a_larger_budget_appends_and_changes_no_earlier_batch(original, large, t
     for steps in 30, 300, 3000:
         store, _ = prepare_here(large, tmp_path / "store", tokens=steps * 256, tokenizer=original.tokenizer)
         batches = MixtureBatches(store, 4, 64, seed=0)
-        now = [
-            batches.read(step, range(4))["decoder_target_tokens"].tolist() for step in range(min(steps, 300))
-        ]
+        now = [batches.read(step, range(4))["decoder_target_tokens"].tolist() for step in range(min(steps, 300))]
         assert now[: len(seen)] == seen
         seen = now
         sizes.append(store.usage(0)[0].tokens)
@@ -325,9 +321,7 @@ assert len(prepare(corpus, "new", tokens=20_000).validation("c4", 64)[0])
 
 
 def test_the_subprocess_and_its_workers_give_the_same_store(original, corpus, tmp_path):
-    run = subprocess.run(
-        [sys.executable, "-c", WITHOUT_TENSORFLOW], cwd=tmp_path, capture_output=True, text=True
-    )
+    run = subprocess.run([sys.executable, "-c", WITHOUT_TENSORFLOW], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
     store = TokenStore.open(tmp_path / "new")
     assert store.identity() == original.identity()

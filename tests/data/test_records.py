@@ -99,14 +99,11 @@ def test_text_files(tmp_path):
     path = saved(tmp_path, "a.txt", "\ufeffone\r\n\r\n two\r\n")
     assert fields(path) == [{"text": "one\n\n two\n"}]
     assert list(read_records(path, lines=True))[1] == ({"text": " two"}, f"{path}, row 3")
-    assert fields(saved(tmp_path, "plain.jsonl", "I don't know.\n"), format="lines") == [
-        {"text": "I don't know."}
-    ]
+    assert fields(saved(tmp_path, "plain.jsonl", "I don't know.\n"), format="lines") == [{"text": "I don't know."}]
 
 
 @pytest.mark.parametrize(
-    ("name", "content"),
-    [("a.jsonl", ""), ("a.json", " [ ] "), ("a.csv", ""), ("a.csv", "text\n"), ("a.txt", "")],
+    ("name", "content"), [("a.jsonl", ""), ("a.json", " [ ] "), ("a.csv", ""), ("a.csv", "text\n"), ("a.txt", "")]
 )
 def test_no_rows_is_not_an_error(tmp_path, name, content):
     assert fields(saved(tmp_path, name, content)) == []

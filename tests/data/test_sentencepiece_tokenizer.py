@@ -51,9 +51,7 @@ def test_pickles():
 
 
 @pytest.mark.parametrize("style", ["t5", "llama"])
-@pytest.mark.parametrize(
-    ("prompt", "response"), [("the", " Paris"), ("the ", "Paris"), ("the", "se"), ("", "the")]
-)
+@pytest.mark.parametrize(("prompt", "response"), [("the", " Paris"), ("the ", "Paris"), ("the", "se"), ("", "the")])
 def test_a_response_gains_and_loses_no_space(style, prompt, response):
     tokenizer = SentencePieceTokenizer(foreign(style))
     example = tokenizer.encode_pair(prompt, response)
@@ -81,10 +79,6 @@ def test_a_piece_with_a_marks_spelling_becomes_that_mark():
 
 def test_a_new_name_takes_a_spare():
     extended = own().with_controls(["TS", "mine", "spare_12"])
-    assert (extended.vocab_size, extended.control_id("mine"), extended.control_id("spare_12")) == (
-        500,
-        33,
-        34,
-    )
+    assert (extended.vocab_size, extended.control_id("mine"), extended.control_id("spare_12")) == (500, 33, 34)
     with pytest.raises(InputError, match="no control token 'mine'"):
         own().control_id("mine")

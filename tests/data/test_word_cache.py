@@ -9,25 +9,7 @@ from lamda_jax.data.vocabulary import train_vocabulary
 
 def texts(seed, count):
     rng = random.Random(seed)
-    parts = [
-        "a",
-        "b",
-        "ab",
-        " ",
-        " ",
-        "  ",
-        " " * 70,
-        "\n",
-        "\t",
-        "\r",
-        "é",
-        "ÿ",
-        "語",
-        "▁",
-        "\0",
-        "7",
-        "<unk>",
-    ]
+    parts = ["a", "b", "ab", " ", " ", "  ", " " * 70, "\n", "\t", "\r", "é", "ÿ", "語", "▁", "\0", "7", "<unk>"]
     return ["".join(rng.choices(parts, k=rng.randrange(40))) for _ in range(count)]
 
 

@@ -58,10 +58,7 @@ def foreign(style):
     t5 = {"vocab_size": 200, "pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(corpus()),
-        model_writer=model,
-        minloglevel=2,
-        **{"t5": t5, "llama": llama}[style],
+        sentence_iterator=iter(corpus()), model_writer=model, minloglevel=2, **{"t5": t5, "llama": llama}[style]
     )
     return model.getvalue()
 
@@ -128,21 +125,14 @@ def _hub_files(style):
         }
     else:
         built = tokenizers.Tokenizer(models.BPE(ignore_merges=True))
-        built.pre_tokenizer, built.decoder = (
-            pre_tokenizers.ByteLevel(add_prefix_space=False),
-            decoders.ByteLevel(),
-        )
+        built.pre_tokenizer, built.decoder = (pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel())
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         built.train_from_iterator(
             corpus(), trainers.BpeTrainer(vocab_size=450, initial_alphabet=alphabet, show_progress=False)
         )
         if style == "llama3":
             special = ["<|begin|>", "<|end|>", "<|head|>", "<|body|>", "<|eot_id|>"]
-            settings = {
-                "tokenizer_class": "PreTrainedTokenizerFast",
-                "bos_token": "<|begin|>",
-                "eos_token": "<|end|>",
-            }
+            settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<|begin|>", "eos_token": "<|end|>"}
         else:
             special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
             settings = {"tokenizer_class": "Qwen2Tokenizer", "bos_token": None, "eos_token": "<|im_end|>"}
@@ -159,9 +149,7 @@ def write_hub_tokenizer(folder, style, **changes):
     pipeline, settings = _hub_files(style)
     folder.mkdir(exist_ok=True)
     (folder / "tokenizer.json").write_text(pipeline)
-    (folder / "tokenizer_config.json").write_text(
-        json.dumps(settings | {"chat_template": TEMPLATES[style]} | changes)
-    )
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"chat_template": TEMPLATES[style]} | changes))
     return folder
 
 

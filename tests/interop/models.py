@@ -13,9 +13,7 @@ TOKENS = np.random.default_rng(0).integers(96, size=(2, 150))  # Past the last b
 
 def stored(config, tokenizer=None, **facts):
     weights = oracle.random_weights(config)
-    return StoredModel(
-        config, tokenizer, lambda name, index: weights[name][index], "the test's model", **facts
-    )
+    return StoredModel(config, tokenizer, lambda name, index: weights[name][index], "the test's model", **facts)
 
 
 def weights_of(model):
@@ -40,6 +38,4 @@ def assert_slices_agree(model):
             for _ in range(4):
                 starts = [int(rng.integers(size)) for size in whole.shape[:axes]]
                 index = tuple(slice(start, start + int(rng.integers(1, 200))) for start in starts)
-                np.testing.assert_array_equal(
-                    model.read(name, index), whole[index], err_msg=name, strict=True
-                )
+                np.testing.assert_array_equal(model.read(name, index), whole[index], err_msg=name, strict=True)

@@ -11,9 +11,7 @@ from tests.interop.models import assert_same_weights, assert_slices_agree, store
 from tests.samples import LLAMA
 
 
-@pytest.mark.parametrize(
-    ("rows", "grown", "fresh"), [(210, 210, [200, 201, 202]), (201, 256, range(200, 256))]
-)
+@pytest.mark.parametrize(("rows", "grown", "fresh"), [(210, 210, [200, 201, 202]), (201, 256, range(200, 256))])
 def test_new_rows_are_the_mean_and_the_rest_stay(rows, grown, fresh):
     before = stored(dataclasses.replace(LLAMA, vocab_size=rows), SentencePieceTokenizer(foreign("t5")))
     after = with_control_tokens(before, ["TS", "User", "snippet"])

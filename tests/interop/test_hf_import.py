@@ -82,16 +82,12 @@ def their_logits(folder, tokens=TOKENS):
 
 def edit_config(folder, without=(), **changes):
     fields = json.loads((folder / "config.json").read_text()) | changes
-    (folder / "config.json").write_text(
-        json.dumps({name: fields[name] for name in fields.keys() - set(without)})
-    )
+    (folder / "config.json").write_text(json.dumps({name: fields[name] for name in fields.keys() - set(without)}))
 
 
 def edit_tensors(folder, changes):
     tensors = safetensors.load((folder / "model.safetensors").read_bytes()) | changes
-    safetensors.save_file(
-        {name: one for name, one in tensors.items() if one is not None}, folder / "model.safetensors"
-    )
+    safetensors.save_file({name: one for name, one in tensors.items() if one is not None}, folder / "model.safetensors")
 
 
 @pytest.mark.parametrize("style", FAMILIES)
@@ -190,11 +186,7 @@ def test_tensors_are_refused_by_name(folder):
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [
-        (
-            "model.safetensors",
-            lambda file: file.rename(file.with_name("pytorch_model.bin")),
-            "Pickled weights",
-        ),
+        ("model.safetensors", lambda file: file.rename(file.with_name("pytorch_model.bin")), "Pickled weights"),
         ("model.safetensors", lambda file: file.write_bytes(file.read_bytes()[:-1]), "cut short"),
         ("model.safetensors", lambda file: file.write_text("version 1\noid sha256:0"), "Git LFS pointer"),
         ("config.json", lambda file: file.unlink(), "no config.json"),
@@ -227,9 +219,7 @@ def test_ranged_reads_for_object_storage_equal_mapped_ones(saved, monkeypatch):
 def test_a_misspelt_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
-    assert [is_hub_name(name) for name in ("owner/name", "runs/frist", "./a", "a/b/c", "a")] == [True] + [
-        False
-    ] * 4
+    assert [is_hub_name(name) for name in ("owner/name", "runs/frist", "./a", "a/b/c", "a")] == [True] + [False] * 4
     with pytest.raises(InputError, match="runs/frist is not a folder"):
         read_hf("runs/frist")
 

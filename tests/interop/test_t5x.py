@@ -33,9 +33,7 @@ network.TransformerConfig.mlp_activations = \\
 
 
 def tree_of(model, changes=()):
-    tensors = {
-        name: tensor.read(()) for name, tensor in unstacked(model, t5x_layout(model.config.gated)).items()
-    }
+    tensors = {name: tensor.read(()) for name, tensor in unstacked(model, t5x_layout(model.config.gated)).items()}
     tensors = {name: value for name, value in (tensors | dict(changes)).items() if value is not None}
     return flax.traverse_util.unflatten_dict(tensors | {"state.step": np.array(3)}, sep=".")
 
@@ -50,9 +48,7 @@ def write_inline(folder, model, changes=()):
 
 def test_a_checkpoint_that_t5x_wrote_gives_its_logits(shared, caplog):
     model = read_t5x(shared / "reference/t5x_tiny")
-    assert model.config == ModelConfig(
-        vocab_size=96, num_layers=2, d_model=40, num_heads=3, head_dim=16, d_ff=56
-    )
+    assert model.config == ModelConfig(vocab_size=96, num_layers=2, d_model=40, num_heads=3, head_dim=16, d_ff=56)
     assert (model.step, model.tokenizer) == (7, None)
     assert "gated GELU is assumed" in caplog.text
     expected = np.load(shared / "reference/t5x_tiny/expected.npz")
@@ -70,26 +66,25 @@ def test_inline_arrays_and_the_latest_step(tmp_path):
     (tmp_path / "checkpoint_11.tmp-1700000000").mkdir()
     assert_same_weights(read_t5x(tmp_path), stored(UNTIED))
     assert read_t5x(tmp_path / "checkpoint_9/checkpoint").step == 9
-    assert [
-        is_t5x(tmp_path / name) for name in ("", "checkpoint_9", "checkpoint_11.tmp-1700000000", "absent")
-    ] == [True, True, False, False]
+    assert [is_t5x(tmp_path / name) for name in ("", "checkpoint_9", "checkpoint_11.tmp-1700000000", "absent")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("ocdbt", [True, False])
 def test_the_layout_that_orbax_writes(tmp_path, ocdbt):
     model = stored(UNTIED)
-    ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=ocdbt)).save(
-        tmp_path / "checkpoint_3/state", tree_of(model)
-    )
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=ocdbt)).save(tmp_path / "checkpoint_3/state", tree_of(model))
     assert_same_weights(read_t5x(tmp_path), model)
 
 
 def test_the_activation_comes_from_the_gin_file(tmp_path, caplog):
     model = stored(LAMDA)
     checkpoint = write_inline(tmp_path / "checkpoint_3", model)
-    (tmp_path / "config.gin").write_text(
-        GIN.format("'swish'", "('linear', %ACTIVATION)"), "utf-8-sig", newline="\r\n"
-    )
+    (tmp_path / "config.gin").write_text(GIN.format("'swish'", "('linear', %ACTIVATION)"), "utf-8-sig", newline="\r\n")
     swapped = read_t5x(checkpoint)
     assert swapped.config.activation == "silu"
     np.testing.assert_array_equal(swapped.read("layers.gate", ()), model.read("layers.up", ()))

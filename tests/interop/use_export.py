@@ -19,12 +19,7 @@ model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: widths.
 def generate(texts, **options):
     batch = tokenizer(texts, padding=True, return_tensors="pt")
     result = model.generate(
-        **batch,
-        max_new_tokens=6,
-        eos_token_id=None,
-        output_logits=True,
-        return_dict_in_generate=True,
-        **options,
+        **batch, max_new_tokens=6, eos_token_id=None, output_logits=True, return_dict_in_generate=True, **options
     )
     return {"tokens": result.sequences[:, -6:].tolist(), "logits": torch.stack(result.logits, 1).tolist()}
 
@@ -44,19 +39,13 @@ results |= {
     .logits[0]
     .tolist(),
     "logits": model(tokens).logits.tolist(),
-    "packed": model(
-        tokens.reshape(1, -1), position_ids=torch.arange(tokens.shape[1]).repeat(1, 2)
-    ).logits.tolist(),
+    "packed": model(tokens.reshape(1, -1), position_ids=torch.arange(tokens.shape[1]).repeat(1, 2)).logits.tolist(),
     "ids": [tokenizer(text).input_ids for text in request["texts"]],
-    "texts": [
-        tokenizer.decode(tokenizer(text).input_ids, skip_special_tokens=True) for text in request["texts"]
-    ],
+    "texts": [tokenizer.decode(tokenizer(text).input_ids, skip_special_tokens=True) for text in request["texts"]],
     "dialog": dict(
         tokenizer.apply_chat_template(request["dialog"], return_dict=True, return_assistant_tokens_mask=True)
     ),
-    "open": tokenizer.apply_chat_template(
-        request["dialog"][:-1], add_generation_prompt=True, return_dict=False
-    ),
+    "open": tokenizer.apply_chat_template(request["dialog"][:-1], add_generation_prompt=True, return_dict=False),
 }
 
 pipeline = transformers.pipeline("text-generation", folder, trust_remote_code=True, device="cpu")

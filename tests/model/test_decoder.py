@@ -42,9 +42,7 @@ def test_logits_loss_and_every_gradient_are_those_of_t5x(shared):
     expected = dict(np.load(shared / "reference/t5x_tiny/expected.npz"))
     batch = {name: value for name, value in expected.items() if name.startswith("decoder_")}
     weights, real = weights_on(ONE.mesh, model), batch["decoder_segment_ids"] > 0
-    np.testing.assert_allclose(
-        logits(model.config, weights, batch)[real], expected["logits"][real], rtol=0, atol=1e-4
-    )
+    np.testing.assert_allclose(logits(model.config, weights, batch)[real], expected["logits"][real], rtol=0, atol=1e-4)
 
     loss, gradients = loss_and_gradients(model.config, ONE, weights, batch, z_loss=1e-4)
     np.testing.assert_allclose(loss, expected["loss_sum"], rtol=1e-6)

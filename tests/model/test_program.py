@@ -19,10 +19,7 @@ from tests.samples import LAMDA, packed_batch
 
 
 def step_and_arguments(config, execution, rows, length):
-    learner, layout = (
-        Learner(config, Optimizer(), NextToken(), execution, 1),
-        sharding(execution.mesh, "rows"),
-    )
+    learner, layout = (Learner(config, Optimizer(), NextToken(), execution, 1), sharding(execution.mesh, "rows"))
     batch = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=layout), packed_batch(0, rows, length)
     )
@@ -57,8 +54,7 @@ def on_a_mesh(heads, chunk):
 def collectives(program):
     """How many of each kind there are, by how many loops they stand in."""
     found = re.findall(
-        r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\((.*)",
-        program.as_text(),
+        r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\((.*)", program.as_text()
     )
     return collections.Counter((kind, rest.count("while/body")) for kind, rest in found)
 

@@ -89,9 +89,7 @@ def test_a_users_mixture_is_prepared_by_name_and_its_files_are_watched(user, tmp
     folder, corpus = user[0], dataclasses.replace(user[1], mixture="test_mixture")
     store, _ = prepare_here(corpus, tmp_path)
     assert (store.shares["test_files"], store.shares["dialogs"]) == (0.75, 0.125)
-    assert all_texts(store, "test_files") == sorted(
-        f"LINE {part} {n}" for part in range(3) for n in range(20)
-    )
+    assert all_texts(store, "test_files") == sorted(f"LINE {part} {n}" for part in range(3) for n in range(20))
     (folder / "my_tasks.py").write_text("# A comment changes nothing.\n" + USER_TASKS)
     assert prepare_here(corpus, tmp_path, keep=store.identity())[1] == 0
     (folder / "lines-3.txt").write_text("more\n")

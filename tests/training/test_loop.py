@@ -197,9 +197,7 @@ REFERENCE = oracle.random_weights(CONFIG, seed=1)
 @jax.jit
 def dense_terms(weights, batch):
     def learn(weights):
-        return (
-            oracle.summed_loss(CONFIG, weights, batch["learn"]) / batch["learn"]["decoder_loss_weights"].sum()
-        )
+        return oracle.summed_loss(CONFIG, weights, batch["learn"]) / batch["learn"]["decoder_loss_weights"].sum()
 
     def drift(weights):
         rows = batch["drift"]

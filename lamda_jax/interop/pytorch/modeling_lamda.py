@@ -17,19 +17,14 @@ BUCKET_STARTS = [*range(1, 16), *(math.ceil(16 * (128 / 16) ** (step / 16)) for 
 
 # transformers renamed `past_key_values` to `cache`. Both are accepted, and outputs use the current name.
 CACHE = (
-    "cache"
-    if "cache" in {field.name for field in dataclasses.fields(CausalLMOutputWithPast)}
-    else "past_key_values"
+    "cache" if "cache" in {field.name for field in dataclasses.fields(CausalLMOutputWithPast)} else "past_key_values"
 )
 
 
 class LamdaAttention(nn.Module):
     def __init__(self, config: LamdaConfig, layer_idx: int) -> None:
         super().__init__()
-        queries, keys = (
-            config.num_attention_heads * config.head_dim,
-            config.num_key_value_heads * config.head_dim,
-        )
+        queries, keys = (config.num_attention_heads * config.head_dim, config.num_key_value_heads * config.head_dim)
         self.layer_idx, self.head_dim, self.grouped = layer_idx, config.head_dim, keys != queries
         self.scale = config.head_dim**-0.5 if config.scale_attention else 1.0
         self.q_proj = nn.Linear(config.hidden_size, queries, bias=config.qkv_bias)
@@ -55,18 +50,14 @@ class LamdaAttention(nn.Module):
 class LamdaMLP(nn.Module):
     def __init__(self, config: LamdaConfig) -> None:
         super().__init__()
-        self.gate_proj = (
-            nn.Linear(config.hidden_size, config.intermediate_size, bias=False) if config.gated else None
-        )
+        self.gate_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False) if config.gated else None
         self.up_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False)
         self.down_proj = nn.Linear(config.intermediate_size, config.hidden_size, bias=False)
         self.act_fn = ACT2FN[config.hidden_act]
 
     def forward(self, hidden: Tensor) -> Tensor:
         up = self.up_proj(hidden)
-        return self.down_proj(
-            self.act_fn(up) if self.gate_proj is None else self.act_fn(self.gate_proj(hidden)) * up
-        )
+        return self.down_proj(self.act_fn(up) if self.gate_proj is None else self.act_fn(self.gate_proj(hidden)) * up)
 
 
 class LamdaLayer(nn.Module):
@@ -101,9 +92,7 @@ class LamdaModel(LamdaPreTrainedModel):
         self.gradient_checkpointing = False
         self.post_init()
 
-    def attention_bias(
-        self, hidden: Tensor, past: int, mask: Tensor | None, position_ids: Tensor | None
-    ) -> Tensor:
+    def attention_bias(self, hidden: Tensor, past: int, mask: Tensor | None, position_ids: Tensor | None) -> Tensor:
         """The relative bias and the mask as one (batch or 1, heads, queries, keys) tensor, for all layers."""
         total = past + hidden.shape[1]
         positions = torch.arange(total, device=hidden.device)[None]
@@ -146,9 +135,7 @@ class LamdaModel(LamdaPreTrainedModel):
         past = 0 if cache is None else int(cache.get_seq_length())
         bias = self.attention_bias(hidden, past, attention_mask, position_ids)
 
-        keep_states = (
-            self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
-        )
+        keep_states = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
         states = []
         for layer in self.layers:
             if keep_states:
@@ -159,9 +146,7 @@ class LamdaModel(LamdaPreTrainedModel):
                 hidden = layer(hidden, bias, cache)
         hidden = self.norm(hidden)
         output = BaseModelOutputWithPast(
-            last_hidden_state=hidden,
-            hidden_states=(*states, hidden) if keep_states else None,
-            **{CACHE: cache},
+            last_hidden_state=hidden, hidden_states=(*states, hidden) if keep_states else None, **{CACHE: cache}
         )
         return output.to_tuple() if return_dict is False else output
 
@@ -203,9 +188,7 @@ class LamdaForCausalLM(LamdaPreTrainedModel, GenerationMixin):
         kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
         hidden = body.last_hidden_state[:, kept]
         logits = self.lm_head(hidden * self.config.hidden_size**-0.5 if self.config.scale_logits else hidden)
-        loss = (
-            None if labels is None else self.loss_function(logits, labels, self.config.vocab_size, **kwargs)
-        )
+        loss = None if labels is None else self.loss_function(logits, labels, self.config.vocab_size, **kwargs)
         output = CausalLMOutputWithPast(
             loss=loss, logits=logits, hidden_states=body.hidden_states, **{CACHE: body.get(CACHE)}
         )
