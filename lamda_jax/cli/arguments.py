@@ -4,6 +4,9 @@ import argparse
 import importlib.metadata
 from typing import Any
 
+from lamda_jax.cli.report_arguments import add_report_arguments
+from lamda_jax.cli.tool_arguments import add_tool_arguments
+
 _GIN_HELP = """Any gin name is set with --gin.NAME=VALUE, where a path needs no quotes. The usual ones are MODEL_DIR,
 TRAIN_STEPS, CORPUS_DIR, BATCH_SIZE, SEQUENCE_LENGTH, VOCAB_SIZE, MIXTURE_OR_TASK_NAME, INITIAL_CHECKPOINT_PATH and
 SEED."""
@@ -16,8 +19,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=importlib.metadata.version("lamda-jax"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, handler: str, summary: str, **options: Any) -> argparse.ArgumentParser:
-        one = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, **options)
+    def command(
+        name: str, handler: str, summary: str, among: Any = commands, **options: Any
+    ) -> argparse.ArgumentParser:
+        one = among.add_parser(name, help=summary, description=summary, allow_abbrev=False, **options)
         one.set_defaults(handler=handler)
         one.add_argument("--json", action="store_true", help="print results as JSON, a line for each")
         one.add_argument(
@@ -48,9 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
 
     generate = command("generate", "inference:generate", "continue prompts or dialogs")
-    _rows_for_a_model(
-        generate, "rows of prompt, messages or tokens; or a .txt file with a prompt on each line"
-    )
+    _rows_for_a_model(generate, "rows of prompt, messages or tokens; or a .txt file with a prompt on each line")
     _decoding(generate)
     score = command("score", "inference:score", "log-probabilities of responses, texts or tokens")
     _rows_for_a_model(score, "rows of prompt and response, messages, text or tokens")
@@ -59,6 +62,14 @@ def build_parser() -> argparse.ArgumentParser:
     _model(export)
     export.add_argument("out", metavar="OUT", help="a new or empty folder")
     export.add_argument("--format", choices=["hf", "t5x"], default="hf", help="default: %(default)s")
+
+    tools = command("tools", "tools:tools", "ask the toolset: a calculator, a translator and retrieval")
+    tools.add_argument("query", metavar="QUERY")
+    add_tool_arguments(tools)
+
+    dialog = commands.add_parser("dialog", help="filter dialogs, evaluate a model, report on ratings")
+    actions = dialog.add_subparsers(dest="action", required=True, metavar="ACTION")
+    add_report_arguments(command("report", "report:report", "the paper's metrics, from ratings", among=actions))
     return parser
 
 
@@ -92,9 +103,7 @@ def _rows_for_a_model(parser: argparse.ArgumentParser, rows: str) -> None:
 
 def _decoding(parser: argparse.ArgumentParser) -> None:
     """The defaults are those of `language_model.Decoding`."""
-    add = parser.add_argument_group(
-        "decoding", "By default, one sample from the whole distribution."
-    ).add_argument
+    add = parser.add_argument_group("decoding", "By default, one sample from the whole distribution.").add_argument
     add("--samples", type=int, metavar="N", help="outputs for each row")
     add("--temperature", type=float, metavar="T", help="0 is greedy")
     add("--top-k", type=int, metavar="K")

@@ -1,0 +1,1 @@
+"""LaMDA the dialog agent: ratings, ranking, tools and research."""
