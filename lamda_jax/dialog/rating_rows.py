@@ -1,0 +1,151 @@
+"""One row of the format for rated dialogs, which docs/ratings.md describes."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from typing import Any
+
+from lamda_jax.data.records import Record, messages_of, text_of
+from lamda_jax.data.tokenizer import Message
+from lamda_jax.dialog.rating_rules import CASCADES, Answers, in_doubt, is_question
+
+FORMAT_VERSION = 1
+COLUMNS = ("format_version", "context", "reply", "messages", "model", "dialog", "rater", "rated_by")
+
+_OTHER_NAMES = {
+    "response": "reply",
+    "prompt": "context",
+    "raters": "rater",
+    **dict.fromkeys(["dialog_id", "dialogue", "dialogue_id", "conversation_id"], "dialog"),
+}
+_ANSWERS = {
+    **dict.fromkeys(["yes", "y", "true", "1", "1.0"], "yes"),
+    **dict.fromkeys(["no", "n", "false", "0", "0.0"], "no"),
+    **dict.fromkeys(["maybe", "unsure"], "maybe"),
+    **dict.fromkeys(["", "n/a", "na", "nan", "none", "null", "-"], "blank"),
+}
+_RATED_BY = {"": "person", "person": "person", "people": "person", "human": "person", "model": "model"}
+_SPEAKER = re.compile(r"^[ \t]*(user|assistant|system|model|bot|lamda):[ \t]*", re.IGNORECASE | re.MULTILINE)
+_JSON_TURNS = re.compile(r"""\s*\[\s*[{"']""")
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    context: list[Message]
+    reply: str
+    model: str
+    dialog: str
+    rated_by: str
+    raters: list[tuple[str, Answers]]
+    """Each rater's name, which may be empty, and answers before the cascade."""
+
+
+@functools.lru_cache(maxsize=1024)
+def column_name(name: str) -> str:
+    """One spelling for `role_consistent`, `Role-consistent` and `Role consistent?`."""
+    name = re.sub(r"[\s:-]+", "_", name.lower().rstrip("? "))
+    return _OTHER_NAMES.get(name, name)
+
+
+def parse_row(record: Record) -> Row:
+    record = _renamed(record)
+    if (version := _name(record.fields.get("format_version"))) not in ("", str(FORMAT_VERSION)):
+        raise record.error(f"the format version is {version}, and this release reads {FORMAT_VERSION}.")
+    kind = _name(record.fields.get("rated_by"))
+    if not (rated_by := _RATED_BY.get(kind.lower())):
+        raise record.error(f"rated_by is {kind!r}, not person or model. A rater's name goes under rater.")
+    model, dialog = _name(record.fields.get("model")), _name(record.fields.get("dialog"))
+    return Row(*_exchange(record), model, dialog, rated_by, _raters(record))
+
+
+def _renamed(record: Record) -> Record:
+    fields = {column_name(name): value for name, value in record.fields.items()}
+    if len(fields) < len(record.fields):
+        for one, other in itertools.combinations(record.fields, 2):
+            if column_name(one) == column_name(other):
+                raise record.error(f"the columns {one} and {other} both mean {column_name(one)}. Keep one.")
+    return Record(fields, record.where)
+
+
+def _name(value: Any) -> str:
+    """One spelling for 7, 7.0 and "7"."""
+    text = "" if value is None else str(value).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+
+
+def _exchange(record: Record) -> tuple[list[Message], str]:
+    if "messages" in record.fields and "reply" not in record.fields:
+        *context, last = messages_of(record)
+        if last["role"] != "assistant":
+            raise record.error("messages must end with the assistant's reply, or the row needs a column reply.")
+        reply = last["content"]
+    else:
+        reply = text_of(record, "reply")
+        context = _context(record, "messages" if "messages" in record.fields else "context")
+    if context and context[-1]["role"] != "user":
+        raise record.error(f"the context must end with the user's turn, not the {context[-1]['role']}'s.")
+    return context, reply.strip()
+
+
+def _context(record: Record, column: str) -> list[Message]:
+    """Turns in JSON, or a transcript with speakers' names, or the user's one turn."""
+    value = record.fields.get(column)
+    if not isinstance(value, str):
+        return [] if value in (None, []) else messages_of(record, column)
+    if _JSON_TURNS.match(value):
+        return messages_of(record, column)
+    if (text := text_of(record, column).strip()) in ("", "[]"):
+        return []
+    if not _SPEAKER.match(text):
+        return [{"role": "user", "content": text}]
+    _, *parts = _SPEAKER.split(text)
+    turns: list[Message] = []
+    for speaker, content in zip(map(str.lower, parts[::2]), parts[1::2], strict=True):
+        # Data sets of dialogs call the assistant System, so only an opening turn is an instruction.
+        role = speaker if speaker == "user" or (speaker == "system" and not turns) else "assistant"
+        turns.append({"role": role, "content": content.strip()})
+    return turns
+
+
+def _raters(record: Record) -> list[tuple[str, Answers]]:
+    """The answers at one position of a row's lists are one rater's."""
+    votes = {name: cast for name in record.fields if is_question(name) and (cast := _votes(record, name))}
+    for cascade in CASCADES:
+        if len({len(votes[question]) for question in cascade if question in votes}) > 1:
+            counts = " and ".join(f"{question} has {len(votes[question])}" for question in cascade if question in votes)
+            raise record.error(f"the numbers of answers differ: {counts}. Write n/a for one that a rater skipped.")
+    count = max(map(len, votes.values()), default=0)
+    named = record.fields.get("rater")
+    if isinstance(named, list) or (count > 1 and _name(named)):
+        names = [_name(name) for name in _items(named)]
+    else:
+        names = [_name(named)] * count
+    if len(names) < count:
+        raise record.error(f"the row names {len(names)} rater(s) and has the answers of {count}.")
+    raters: list[tuple[str, Answers]] = [(name, {}) for name in names]
+    for question, cast in votes.items():
+        for (_, answers), vote in zip(raters, cast, strict=False):
+            if vote is not None:
+                answers[question] = vote
+    return [rater for rater in raters if rater[1]]
+
+
+def _items(value: Any) -> list[Any]:
+    """A list, also as a table's cell holds one: `yes, no`, `yes; no` or `["yes", "no"]`."""
+    if isinstance(value, str):
+        return [item.strip().strip("\"'") for item in re.split(r"[,;|]", value.strip().strip("[]"))]
+    return value if isinstance(value, list) else [value]
+
+
+def _votes(record: Record, question: str) -> list[bool | None]:
+    """None stands for a skipped answer. The list is empty if all are."""
+    value = record.fields[question]
+    if value in ("1,0", "0,0"):
+        raise record.error(f"{question} is {value}, which may be one answer or two. Write {value[0]} or [{value}].")
+    votes = []
+    for item in _items(value):
+        if not (answer := _ANSWERS.get(str(item).strip().lower())):
+            raise record.error(f"{question} is {item!r:.40}, not yes, no or maybe (or true, false, 1 or 0).")
+        votes.append(None if answer == "blank" else in_doubt(question) if answer == "maybe" else answer == "yes")
+    return votes if votes.count(None) < len(votes) else []
