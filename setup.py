@@ -25,10 +25,13 @@ setup(
         "gcsfs>=2026.1,<2028",  # etils opens gs:// with it
         "gin-config>=0.5,<0.6",
         "google-crc32c>=1.7,<2",
+        "httpx2>=2.18,<3",
         "huggingface-hub>=2.9,<3",
+        "importlib-resources>=6,<8",  # TFDS imports it without asking for it
         "jax>=0.10.2,<0.12",  # flax.nnx 0.12 does not import on jax 0.12
         "jaxtyping>=0.3,<0.4",
         "jinja2>=3.1.6,<4",
+        "markdown-it-py>=4,<5",
         "matplotlib>=3.9,<4",
         "ml-dtypes>=0.5,<0.8",
         "msgpack>=1,<2",
@@ -40,6 +43,7 @@ setup(
         "pyarrow>=21,<28",
         "sentencepiece>=0.2.3,<0.3",
         "seqio>=0.0.20,<0.1",
+        "tantivy>=0.27,<0.28",
         "tensorboardx>=2.6,<3",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets>=4.9.10,<5",
@@ -51,7 +55,7 @@ setup(
     extras_require={
         "tpu": ["jax[tpu]"],  # bounded above, as jax
         "cuda": ["jax[cuda12]"],
-        "torch": ["torch>=2.6,<3", "transformers>=5,<6"],
+        "torch": ["langcodes[data]>=3.5,<4", "torch>=2.6,<3", "transformers>=5,<6"],
         "eval": ["lm-eval>=0.4.13,<0.5"],
         "dev": [
             "accelerate>=1,<2",  # lm-eval's Hugging Face model, which tests compare ours with

@@ -28,8 +28,8 @@ def _silence_echoes() -> None:
     Then each read or write that was still under way prints a traceback, some after we have returned.
     """
     logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
-    before = sys.excepthook
-    sys.excepthook = lambda kind, error, at: str(error) == "Event loop is closed" or before(kind, error, at)
+    before = sys.unraisablehook
+    sys.unraisablehook = lambda event: str(event.exc_value) == "Event loop is closed" or before(event)
 
 
 def _handlers() -> dict[str, Any]:
