@@ -1,14 +1,16 @@
-"""The user's own Python, as `--import` names it."""
+"""The user's own Python, as `--import` and `--tool` name it."""
 
 import ast
 import hashlib
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from lamda_jax.errors import InputError
+from lamda_jax.errors import InputError, suggestion
 
 
 def import_user_code(name: str) -> ModuleType:
@@ -37,6 +39,18 @@ def import_user_code(name: str) -> ModuleType:
         raise
     except Exception as error:
         raise InputError(f"Importing {name} failed: {type(error).__name__}: {error}") from error
+
+
+def import_function(name: str) -> Callable[..., Any]:
+    """The function that `module:function` or `file.py:function` names."""
+    where, _, function = name.rpartition(":")
+    if not (where and function):
+        raise InputError(f"{name} names no function. Write module:function or file.py:function.")
+    members = vars(import_user_code(where))
+    if not callable(members.get(function)):
+        known = [key for key, value in members.items() if callable(value) and not key.startswith("_")]
+        raise InputError(f"{where} has no function {function}. {suggestion(function, known) if known else ''}".strip())
+    return members[function]
 
 
 def code_digest(name: str) -> str:
