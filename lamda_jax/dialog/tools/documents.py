@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import importlib.metadata
 import logging
 import os
 import pathlib
@@ -11,7 +12,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 
-import tantivy
 from etils import epath
 
 from lamda_jax import storage
@@ -43,7 +43,7 @@ class Documents:
             raise InputError(f"A passage has at least one word, not {words}.")
         location = os.fspath(storage.absolute(path))
         documents = document_files(location, ignoring=_cache().resolve())
-        state = _digest(listing_digest(documents), tantivy.__version__)
+        state = _digest(listing_digest(documents), importlib.metadata.version("tantivy"))
         folder = _cache() / _digest(location, words) / f"v{FORMAT_VERSION}-{state}"
         with contextlib.suppress(ValueError, OSError):  # It is missing or damaged.
             return cls(Index.load(folder))

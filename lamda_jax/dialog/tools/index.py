@@ -30,7 +30,7 @@ class Index:
         fields.add_bytes_field("text", stored=True)
         fields.add_bytes_field("source", stored=True)
         fields.add_unsigned_field("number", stored=True)
-        index = tantivy.Index(fields.build(), folder and os.fspath(folder))
+        index = tantivy.Index(fields.build(), os.fspath(folder) if folder else None)
         index.register_tokenizer("stems", terms.analyzer())
         with index.writer(_WRITER_BYTES, num_threads=1) as writer:  # One thread keeps the passages in order.
             for number, passage in enumerate(passages):

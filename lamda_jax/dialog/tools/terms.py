@@ -11,7 +11,7 @@ RUN_ON_LETTERS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3"  # Thai, Lao, Myanmar
 _HANGUL = "\uac00-\ud7a3"  # Korean has spaces, but its particles join the word.
 
 _RUN = re.compile(f"[{IDEOGRAPHS}{SYLLABLES}{_HANGUL}]+|[{RUN_ON_LETTERS}]+")
-_IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
+_IDEOGRAPH = re.compile(f"(?![的了是在和有吗呢什么])[{IDEOGRAPHS}]")  # One can be a word, but these say nothing.
 # Accents, Hebrew's and Arabic's optional vowels, soft hyphens and joiners. Other scripts' marks are letters.
 _OPTIONAL = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\u00ad\u200c\u200d]")
 _THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}\b)")

@@ -1,4 +1,4 @@
-"""Translation by a sequence-to-sequence model from transformers: T5, Marian, NLLB, M2M100 or mBART-50."""
+"""Translation by a sequence-to-sequence model from transformers: T5, Marian, NLLB or M2M100."""
 
 import dataclasses
 import functools
@@ -105,12 +105,14 @@ class Translator:
             return []
         with self._lock:  # A tokenizer is not safe to share between threads.
             if not (prompt := next(style(request), None)):
-                logger.info("%s does not translate %s to %s.", self.name, request.source or "en", request.target)
+                logger.info("%s does not translate %s to %s.", self.name, request.source or "this", request.target)
                 return []
-            # The models learnt from sentences, and leave a lone word in lower case as it is.
-            return self._translated(request.text[0].upper() + request.text[1:], prompt)
+            # The models learnt from sentences: T5 turns "hello" into dashes, and "Hello." into "Bonjour."
+            stop = "." if request.text[-1].isalnum() else ""
+            translation = self._translated(request.text[0].upper() + request.text[1:] + stop, prompt)
+        return [translation.rstrip(".。") if stop else translation]
 
-    def _translated(self, text: str, prompt: _Prompt) -> list[str]:
+    def _translated(self, text: str, prompt: _Prompt) -> str:
         import torch
 
         tokens = self._encoded(text)
@@ -125,13 +127,13 @@ class Translator:
             max_length=min(3 * len(tokens) + 16, 2 * LONGEST_TEXT),
             forced_bos_token_id=prompt.first_output,
         )
-        written = [token for token in outputs[0].tolist() if token != prompt.first_output]
-        return [self.tokenizer.decode(written, skip_special_tokens=True).strip()]
+        written = [token for token in outputs[0].tolist() if token not in self._control_tokens]
+        return self.tokenizer.decode(written, skip_special_tokens=True).strip()
 
     def _encoded(self, text: str) -> list[int]:
         """A `</s>` or a language's code in the text is no instruction."""
-        special = set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id}
-        return [token for token in self.tokenizer.encode(text, add_special_tokens=False) if token not in special]
+        tokens = self.tokenizer.encode(text, add_special_tokens=False)
+        return [token for token in tokens if token not in self._control_tokens]
 
     def _style(self) -> Callable[[Request], Iterator[_Prompt]] | None:
         if self._t5_tasks:
@@ -152,6 +154,11 @@ class Translator:
     @functools.cached_property
     def _language_tokens(self) -> dict[str, int]:
         return self._tokens_like(_LANGUAGE_TOKEN)
+
+    @functools.cached_property
+    def _control_tokens(self) -> set[int]:
+        special = set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id}
+        return special | {*self._marian_targets.values(), *self._language_tokens.values()}
 
     def _tokens_like(self, pattern: re.Pattern[str]) -> dict[str, int]:
         vocabulary = {**self.tokenizer.get_vocab(), **getattr(self.tokenizer, "lang_token_to_id", {})}

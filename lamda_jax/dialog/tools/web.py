@@ -5,7 +5,6 @@ import json
 import re
 import threading
 import time
-import urllib.parse
 from typing import TYPE_CHECKING, Any
 
 from lamda_jax.dialog.tools.toolset import Snippet
@@ -39,7 +38,8 @@ class WebSearch:
             address = httpx2.URL(url.strip())
         except httpx2.InvalidURL:
             address = httpx2.URL()
-        if address.scheme not in ("http", "https") or not address.host or not 0 < (address.port or 80) < 1 << 16:
+        is_host = address.host and "%" not in address.host
+        if address.scheme not in ("http", "https") or not is_host or not 0 < (address.port or 80) < 1 << 16:
             raise InputError("The search endpoint is not a web address such as http://localhost:8888.")
         self._url = address.copy_with(path=address.path.rstrip("/").removesuffix("/search") + "/search")
         self._shown = self._url.copy_with(userinfo=b"", query=None)
@@ -97,8 +97,7 @@ class WebSearch:
         """To the same server only, or from its http to its https."""
         target = url.join(location)
         if (target.host, target.port) != (url.host, url.port) or target.scheme not in (url.scheme, "https"):
-            elsewhere = urllib.parse.urlsplit(str(target))
-            raise self._failure(f"redirects to {elsewhere.scheme}://{elsewhere.netloc}, which you did not name.")
+            raise self._failure(f"redirects to {target.scheme}://{target.netloc.decode()}, which you did not name.")
         return target.copy_with(userinfo=url.userinfo)
 
     def _body(self, response: "httpx2.Response", deadline: float) -> bytes:
