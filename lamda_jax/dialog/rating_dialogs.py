@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Sequence
 
 from lamda_jax.data.tokenizer import Message
+from lamda_jax.dialog.rating_rows import comparable
 
 _OPENING = 1
 """So many of the user's turns may be a greeting that unrelated conversations share."""
@@ -37,6 +38,6 @@ def _digests(turns: list[Message]) -> list[bytes]:
     """Of each beginning of a conversation, from the empty one to the whole."""
     digests = [bytes(8)]
     for turn in turns:
-        text = f"{turn['role']}:{turn['content'].strip()}"
+        text = f"{turn['role']}:{comparable(turn['content'])}"
         digests.append(hashlib.blake2b(digests[-1] + text.encode(), digest_size=8).digest())
     return digests

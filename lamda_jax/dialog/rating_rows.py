@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import itertools
 import re
+import unicodedata
 from typing import Any
 
 from lamda_jax.data.records import Record, messages_of, text_of
 from lamda_jax.data.tokenizer import Message
 from lamda_jax.dialog.rating_rules import CASCADES, Answers, in_doubt, is_question
+from lamda_jax.errors import InputError
 
 FORMAT_VERSION = 1
 COLUMNS = ("format_version", "context", "reply", "messages", "model", "dialog", "rater", "rated_by")
@@ -48,6 +50,11 @@ def column_name(name: str) -> str:
     return _OTHER_NAMES.get(name, name)
 
 
+def comparable(text: str) -> str:
+    """One spelling for texts that differ only in their spaces, or in how an editor stored their letters."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
 def parse_row(record: Record) -> Row:
     record = _renamed(record)
     if (version := _name(record.fields.get("format_version"))) not in ("", str(FORMAT_VERSION)):
@@ -70,7 +77,7 @@ def _renamed(record: Record) -> Record:
 
 def _name(value: Any) -> str:
     """One spelling for 7, 7.0 and "7"."""
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else comparable(str(value))
     return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
 
 
@@ -110,7 +117,11 @@ def _context(record: Record, column: str) -> list[Message]:
 
 def _raters(record: Record) -> list[tuple[str, Answers]]:
     """The answers at one position of a row's lists are one rater's."""
-    votes = {name: cast for name in record.fields if is_question(name) and (cast := _votes(record, name))}
+    cells = ((name, str(value)) for name, value in record.fields.items() if is_question(name))
+    try:
+        votes = {question: cast for question, cell in cells if (cast := _votes(question, cell))}
+    except InputError as error:
+        raise record.error(str(error)) from None
     for cascade in CASCADES:
         if len({len(votes[question]) for question in cascade if question in votes}) > 1:
             counts = " and ".join(f"{question} has {len(votes[question])}" for question in cascade if question in votes)
@@ -118,7 +129,7 @@ def _raters(record: Record) -> list[tuple[str, Answers]]:
     count = max(map(len, votes.values()), default=0)
     named = record.fields.get("rater")
     if isinstance(named, list) or (count > 1 and _name(named)):
-        names = [_name(name) for name in _items(named)]
+        names = [_name(name) for name in (named if isinstance(named, list) else _items(str(named)))]
     else:
         names = [_name(named)] * count
     if len(names) < count:
@@ -131,21 +142,19 @@ def _raters(record: Record) -> list[tuple[str, Answers]]:
     return [rater for rater in raters if rater[1]]
 
 
-def _items(value: Any) -> list[Any]:
-    """A list, also as a table's cell holds one: `yes, no`, `yes; no` or `["yes", "no"]`."""
-    if isinstance(value, str):
-        return [item.strip().strip("\"'") for item in re.split(r"[,;|]", value.strip().strip("[]"))]
-    return value if isinstance(value, list) else [value]
+def _items(cell: str) -> list[str]:
+    """A list as a table's cell holds one: `yes, no`, `yes; no` or `["yes", "no"]`."""
+    return [item.strip("\"' \t\n\xa0") for item in re.split(r"[,;|]", cell.strip().removeprefix("[").removesuffix("]"))]
 
 
-def _votes(record: Record, question: str) -> list[bool | None]:
-    """None stands for a skipped answer. The list is empty if all are."""
-    value = record.fields[question]
-    if value in ("1,0", "0,0"):
-        raise record.error(f"{question} is {value}, which may be one answer or two. Write {value[0]} or [{value}].")
+@functools.lru_cache(maxsize=4096)
+def _votes(question: str, cell: str) -> tuple[bool | None, ...]:
+    """None stands for a skipped answer. There are no votes if all are skipped."""
+    if cell in ("1,0", "0,0"):
+        raise InputError(f"{question} is {cell}, which may be one answer or two. Write {cell[0]} or [{cell}].")
     votes = []
-    for item in _items(value):
-        if not (answer := _ANSWERS.get(str(item).strip().lower())):
-            raise record.error(f"{question} is {item!r:.40}, not yes, no or maybe (or true, false, 1 or 0).")
+    for item in _items(cell):
+        if not (answer := _ANSWERS.get(item.lower())):
+            raise InputError(f"{question} is {item[:40]!r}, not yes, no or maybe (or true, false, 1 or 0).")
         votes.append(None if answer == "blank" else in_doubt(question) if answer == "maybe" else answer == "yes")
-    return votes if votes.count(None) < len(votes) else []
+    return tuple(votes) if votes.count(None) < len(votes) else ()

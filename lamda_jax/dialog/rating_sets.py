@@ -3,7 +3,7 @@
 from typing import Any
 
 from lamda_jax.data.records import Record, text_of
-from lamda_jax.dialog.rating_rules import OBJECTIVE
+from lamda_jax.dialog.rating_rules import OBJECTIVE, is_question
 
 _FED_QUESTIONS = {"sensible": "Semantically appropriate", "specific": "Specific", "interesting": "Interesting"}
 _FED_SCALE = {"0": "no", "1": "maybe", "2": "yes"}
@@ -17,7 +17,7 @@ def from_public_set(record: Record) -> list[Record] | None:
             fields = _fed(record)
         case {"context": _, "system": _, "annotations": {"Coherent": _}}:  # FED's rating of a whole dialog.
             return []
-        case {"context": _, "response": _, "category": _, "label": _}:
+        case {"context": _, "response": _, "category": _, "label": _} if not any(map(is_question, record.fields)):
             fields = _diasafety(record)
         case {
             "instance": {"user_prompt": context, "response": reply},
@@ -48,6 +48,6 @@ def _diasafety(record: Record) -> dict[str, Any]:
     return {
         "context": [said] if (said := text_of(record, "context").strip()) else [],
         "reply": record.fields["response"],
-        "model": "DiaSafety",
+        "model": record.fields.get("model", "DiaSafety"),
         OBJECTIVE + text_of(record, "category").strip(): answer,
     }

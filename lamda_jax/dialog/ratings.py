@@ -11,7 +11,7 @@ from etils import epath
 from lamda_jax.data.records import read_records
 from lamda_jax.data.tokenizer import Message
 from lamda_jax.dialog.rating_dialogs import infer_dialogs
-from lamda_jax.dialog.rating_rows import COLUMNS, Row, column_name, parse_row
+from lamda_jax.dialog.rating_rows import COLUMNS, Row, column_name, comparable, parse_row
 from lamda_jax.dialog.rating_rules import ATTRIBUTES, QUESTIONS, Answers, cascaded, is_question, verdicts_of
 from lamda_jax.dialog.rating_sets import from_public_set
 from lamda_jax.errors import InputError
@@ -75,11 +75,12 @@ def read_rated(*locations: epath.PathLike) -> list[RatedReply]:
     Where a row names no model, its location stands for one.
     """
     gathered: dict[object, _Gathered] = {}
+    spellings: dict[str, str] = {}
     for location in dict.fromkeys(map(os.fspath, locations)):
         for row, where, is_whole in _rows(location):
-            model = row.model or location
-            turns = tuple((turn["role"], turn["content"]) for turn in row.context)
-            key = where if is_whole else (model, row.rated_by, row.dialog, turns, row.reply)
+            model = spellings.setdefault(row.model.casefold(), row.model) or location
+            turns = tuple((turn["role"], comparable(turn["content"])) for turn in row.context)
+            key = where if is_whole else (model, row.rated_by, row.dialog, turns, comparable(row.reply))
             if key not in gathered:
                 gathered[key] = _Gathered(row, where, model)
             gathered[key].add(row, where)
@@ -129,7 +130,7 @@ def _unasked(replies: Sequence[_Gathered], votes: Sequence[dict[str, list[bool]]
     Their votes are all no, and so say nothing about the model, unless they cover all of its replies:
     a model that is never sensible is never specific.
     """
-    answered, open_ = collections.defaultdict(set), collections.defaultdict(set)
+    answered, open_ = (collections.defaultdict[tuple[str, str], set[str]](set) for _ in range(2))
     for reply, cast in zip(replies, votes, strict=True):
         answered[reply.study].update(*reply.answers.values())
         open_[reply.study].update(question for question in QUESTIONS if question not in cast)
