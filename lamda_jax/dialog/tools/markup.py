@@ -51,12 +51,13 @@ class _Page(html.parser.HTMLParser):
         self.level: int | None = None
         """Of the title or heading that is being read."""
         self.unseen: list[str] = []
+        """The element that is being skipped, once for each time that it is open."""
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
-        if tag in _UNSEEN:
-            self.unseen.append(tag)
-        elif self.unseen:
-            return
+        if self.unseen:
+            self.unseen += [tag] if tag == self.unseen[0] else []
+        elif tag in _UNSEEN:
+            self.unseen = [tag]
         elif tag in _HEADINGS or tag == "title":
             self.end_section()
             self.level = level = 0 if tag == "title" else int(tag[1])
@@ -68,8 +69,8 @@ class _Page(html.parser.HTMLParser):
             self.text.append(" ")
 
     def handle_endtag(self, tag: str) -> None:
-        if tag in self.unseen:
-            del self.unseen[self.unseen.index(tag) :]
+        if tag in self.unseen[-1:]:
+            self.unseen.pop()
         elif tag in _HEADINGS or tag in _BLOCKS or tag == "title":
             self.level = None
             self.text.append("\n\n")

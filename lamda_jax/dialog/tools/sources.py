@@ -2,6 +2,7 @@
 
 import logging
 import pathlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ logger = logging.getLogger(__name__)
 LARGEST_PAGE = 64 << 20
 """Characters in an HTML or Markdown file, which is read whole."""
 
+_LONGEST_TITLE = 500  # It is indexed with every passage.
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # In a log, it would join the next word.
 _MARKUP = {
     **dict.fromkeys([".html", ".htm", ".xhtml"], html_sections),
     **dict.fromkeys([".md", ".markdown"], markdown_sections),
@@ -49,9 +52,9 @@ def read_passages(location: str, documents: Sequence[File], words: int) -> Itera
     is_empty = True
     for file in documents:
         for source, section in _sections(file.path, file.path[len(root) + 1 :], alone=len(documents) == 1):
-            for text in passages(section.text, words):
+            for text in passages(_COLOUR_CODE.sub("", section.text), words):
                 is_empty = False
-                yield Passage(text, source, section.title)
+                yield Passage(text, source, section.title[:_LONGEST_TITLE])
     if is_empty:
         raise InputError(f"{location} holds no documents: there is no text in it. {_KINDS}")
 

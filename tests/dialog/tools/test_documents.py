@@ -20,7 +20,7 @@ def folder(tmp_path):
         {"text": "Herons wade."},
     ]
     (tmp_path / "more").mkdir()
-    (tmp_path / "README.TXT").write_bytes("\ufeffEverest is\r\n8,849 metres high.\r\n".encode())
+    (tmp_path / "README.TXT").write_bytes("\ufeff\x1b[1mEverest\x1b[0m is\r\n8,849 metres high.\r\n".encode())
     (tmp_path / "more/nile.md").write_text("The **Nile** flows north.")
     (tmp_path / "more/moon.html.gz").write_bytes(gzip.compress(b"<title>Luna</title><p>The moon has craters."))
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
