@@ -105,7 +105,7 @@ class _Entailment:
             return []
         alone = self.tokenizer(claims, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         if len(spans := alone["offset_mapping"]) > _LONGEST_REPLY:
-            claims = claims[: spans[_LONGEST_REPLY][0]]
+            claims = claims[: spans[_LONGEST_REPLY - 1][1]]
         encoded = self.tokenizer(
             snippet,
             claims,
