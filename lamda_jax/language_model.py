@@ -84,12 +84,12 @@ class LanguageModel:
 
     def generate(self, rows: Row | Iterable[Row], **decoding: Any) -> Any:
         """A list of `Output`s for one row, or a list of such lists for several. Options are `Decoding`'s fields."""
-        outputs = list(self.generate_each([rows] if _is_one(rows) else rows, **decoding))
+        outputs = list(self.generate_each(rows, **decoding))
         return outputs[0] if _is_one(rows) else outputs
 
     def generate_each(self, rows: Any, **decoding: Any) -> Iterator[list[Output]]:
         """Yields each row's outputs, in order, as soon as it and those before it have ended."""
-        options, records = Decoding(**decoding), examples.as_records(rows, "prompt")
+        options, records = self._options(decoding), _records(rows, "prompt")
         prompts = [self._prompt(record, options) for record in records]
         started: dict[int, list[Search]] = {}
 
@@ -108,7 +108,7 @@ class LanguageModel:
 
     def stream(self, row: Row, *, index: int = 0, **decoding: Any) -> Iterator[str]:
         """Pieces of text as they are generated. Joined, they are `generate`'s text for a row at `index`."""
-        options = Decoding(**decoding)
+        options = self._options(decoding)
         if options.samples > 1 or options.beams > 1 or self.tokenizer is None:
             raise InputError("Streaming needs a tokenizer, one sample and no beams.")
         prompt, ending = self._prompt(examples.as_records([row], "prompt")[0], options)
@@ -127,17 +127,24 @@ class LanguageModel:
     def score(self, rows: Any, progress: Callable[[int], object] = lambda count: None) -> Any:
         """A `Score` for one row, or a list of them for several. `progress` is told how many more are done."""
         encoded = []
-        for record in examples.as_records([rows] if _is_one(rows) else rows, "text"):
+        for record in _records(rows, "text"):
             encoded.append(examples.scored_example(record, self.tokenizer, self.engine.config.vocab_size))
             self._check_length(record, len(encoded[-1].tokens), spare=0)
         scores: list[Score] = score(self.engine, encoded, progress)
         return scores[0] if _is_one(rows) else scores
 
+    def _options(self, decoding: Mapping[str, Any]) -> Decoding:
+        options, size = Decoding(**decoding), self.engine.config.vocab_size
+        if options.stop_strings and self.tokenizer is None:
+            raise InputError("Stop strings need a vocabulary. Name one with --vocab.")
+        for token in options.stop_tokens or ():
+            if not 0 <= token < size:
+                raise InputError(f"The stop token {token} is not a token of this model, whose ids are 0 to {size - 1}.")
+        return options
+
     def _prompt(self, record: Record, options: Decoding) -> tuple[list[int], Ending]:
         prompt = examples.prompt_tokens(record, self.tokenizer, self.engine.config.vocab_size)
         self._check_length(record, len(prompt), spare=1)
-        if options.stop_strings and self.tokenizer is None:
-            raise InputError("Stop strings need a vocabulary. Name one with --vocab.")
         own = self.tokenizer.stop_ids if self.tokenizer else (1,)  # SeqIO's end token.
         stops = frozenset(own if options.stop_tokens is None else options.stop_tokens)
         return prompt, Ending(
@@ -158,6 +165,10 @@ class LanguageModel:
 
 def _is_one(rows: object) -> bool:
     return isinstance(rows, str | Mapping | Record)
+
+
+def _records(rows: Any, text_as: str) -> list[Record]:
+    return examples.as_records([rows] if _is_one(rows) else rows, text_as)
 
 
 def load(

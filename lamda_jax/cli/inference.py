@@ -2,16 +2,19 @@
 
 import argparse
 import dataclasses
+import logging
 import sys
 
 from tqdm import tqdm
 
 from lamda_jax import hosts
-from lamda_jax.cli.output import emit
+from lamda_jax.cli.output import emit, write
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.errors import InputError
 from lamda_jax.language_model import Decoding, LanguageModel, load
 from lamda_jax.model.sharding import MeshShape
+
+logger = logging.getLogger(__name__)
 
 
 def generate(options: argparse.Namespace) -> None:
@@ -22,14 +25,20 @@ def generate(options: argparse.Namespace) -> None:
         raise InputError("--stream prints text as it comes, and cannot be combined with --json.")
     records, model = _rows(options), _model(options)
     if options.stream:
-        for pieces in [model.stream(record, index=index, **decoding) for index, record in enumerate(records)]:
+        streams = [model.stream(record, index=index, **decoding) for index, record in enumerate(records)]
+        for record, pieces in zip(records, streams, strict=True):
+            write(_heading(record.where, len(records)))
             for piece in pieces:
-                print(piece, end="", flush=True)
-            print()
+                write(piece)
+            write("\n")
         return
     with _progress(records) as bar:
-        for outputs in model.generate_each(records, **decoding):
-            texts = [str(output.tokens) if output.text is None else output.text for output in outputs]
+        for record, outputs in zip(records, model.generate_each(records, **decoding), strict=True):
+            texts = [
+                _heading(record.where + f", sample {number}" * (len(outputs) > 1), len(records) * len(outputs))
+                + (str(output.tokens) if output.text is None else output.text)
+                for number, output in enumerate(outputs, 1)
+            ]
             with bar.external_write_mode(sys.stdout):
                 emit(options, {"outputs": [dataclasses.asdict(output) for output in outputs]}, "\n".join(texts))
             bar.update()
@@ -48,7 +57,14 @@ def score(options: argparse.Namespace) -> None:
 
 
 def _rows(options: argparse.Namespace) -> list[Record]:
-    return list(read_records(options.file, columns=dict(options.column), lines=True))
+    if not (records := list(read_records(options.file, columns=dict(options.column), lines=True))):
+        logger.warning(f"{options.file} has no rows.")
+    return records
+
+
+def _heading(name: str, among: int) -> str:
+    """Tells outputs of many lines apart on a terminal. A pipe gets the texts alone."""
+    return f"==> {name} <==\n" if among > 1 and sys.stdout.isatty() else ""
 
 
 def _model(options: argparse.Namespace) -> LanguageModel:

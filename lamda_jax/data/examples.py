@@ -1,8 +1,9 @@
 """Rows of prompts, responses, text or dialogs, as tokens."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from numbers import Integral
+from contextlib import contextmanager, suppress
+from numbers import Real
 from typing import Any
 
 from lamda_jax.data.records import Record, messages_of, text_of
@@ -43,6 +44,8 @@ def prompt_tokens(record: Record, tokenizer: Tokenizer | None, vocab_size: int) 
 def scored_example(record: Record, tokenizer: Tokenizer | None, vocab_size: int) -> Example:
     """Scores a `response` after `prompt`; a dialog's last reply with its end of turn; all of `text` or `tokens`."""
     column = one_of(record, ("messages", "prompt", "tokens"), ("text",))
+    if column in ("tokens", "text") and has(record, "response"):
+        raise record.error(f"a response follows a prompt or messages, and the row has {column} instead.")
     if column == "tokens":
         tokens = _given_tokens(record, vocab_size)
         return scoring_last(tokens[:1], tokens[1:])
@@ -72,21 +75,40 @@ def dialog_of(record: Record, drop_unanswered: bool = False) -> list[Message]:
 def one_of(record: Record, *choices: Sequence[str]) -> str:
     """The one column that the row has, from the first of `choices` of which it has any."""
     for columns in choices:
-        if len(found := [column for column in columns if has(record, column)]) > 1:
+        found = [column for column in columns if has(record, column)]
+        if found == ["messages", "prompt"] and _prompt_is_in_messages(record):
+            return "messages"
+        if len(found) > 1:
             raise record.error(f"the row has both {found[0]} and {found[1]}. Keep the one that is meant.")
         if found:
             return found[0]
     wanted = ", ".join(column for columns in choices for column in columns)
-    raise record.error(f"the row needs one of the columns {wanted}. It has: {', '.join(record.fields) or 'none'}.")
+    present = ", ".join(column + " (null)" * (not has(record, column)) for column in record.fields)
+    raise record.error(
+        f"the row needs one of the columns {wanted}. It has: {present or 'none'}. "
+        "Map other names with --column, or when tuning with COLUMNS."
+    )
+
+
+def _prompt_is_in_messages(record: Record) -> bool:
+    """Public chat data sets often repeat a dialog's first question in a column of its own."""
+    prompt = record.fields["prompt"]
+    return prompt == record.fields["messages"] or any(prompt == turn["content"] for turn in messages_of(record))
 
 
 def _given_tokens(record: Record, vocab_size: int) -> list[int]:
-    tokens = record.fields["tokens"]
+    if isinstance(tokens := record.fields["tokens"], str):  # A table's cell.
+        with suppress(ValueError, RecursionError):
+            tokens = json.loads(tokens)
     if isinstance(tokens, str | Mapping) or not isinstance(tokens, Iterable) or not (tokens := list(tokens)):
         raise record.error("tokens must be a list of one or more ids.")
     for token in tokens:
-        if isinstance(token, bool) or not isinstance(token, Integral) or not 0 <= int(token) < vocab_size:
-            raise record.error(f"{token!r} is not a token of this model, whose ids are 0 to {vocab_size - 1}.")
+        if (
+            isinstance(token, bool)
+            or not isinstance(token, Real)
+            or not (0 <= float(token) < vocab_size and token % 1 == 0)
+        ):
+            raise record.error(f"{token!r} is not a token: this model's are whole numbers from 0 to {vocab_size - 1}.")
     return [int(token) for token in tokens]
 
 

@@ -35,7 +35,7 @@ class Ending:
         if tokens[-1] in self.stop_tokens or not self.stop_strings:
             return tokens[-1] in self.stop_tokens
         # Only the end is decoded at each step, and the whole only when that shows a stop string.
-        return self._holds_stop(tokens[-self._longest_stop - _CONTEXT :]) and self._holds_stop(tokens)
+        return self._holds_stop(self._tail(tokens, self._longest_stop + _CONTEXT)) and self._holds_stop(tokens)
 
     def output(self, hypothesis: Hypothesis) -> Output:
         tokens = hypothesis.tokens
@@ -61,9 +61,19 @@ class Ending:
     def _decode(self, tokens: Sequence[int]) -> str:
         if self.tokenizer is None:
             return ""
-        before = self.continues[-_CONTEXT:]
-        lead, whole = self.tokenizer.decode(before), self.tokenizer.decode([*before, *tokens])
+        lead, whole = self.tokenizer.decode(self._before), self.tokenizer.decode([*self._before, *tokens])
         return whole[len(lead) :] if whole.startswith(lead) else self.tokenizer.decode(tokens)
+
+    def _tail(self, tokens: Sequence[int], count: int) -> Sequence[int]:
+        """At least `count` tokens, from where a character starts. Llama 2 voids a run of bytes that is cut in one."""
+        for tail in (tokens[-count - more :] for more in range(4)):
+            if not (self.tokenizer and self.tokenizer.decode(tail).startswith("\ufffd")):
+                break
+        return tail
+
+    @functools.cached_property
+    def _before(self) -> Sequence[int]:
+        return self._tail(self.continues, _CONTEXT)
 
     @functools.cached_property
     def _longest_stop(self) -> int:

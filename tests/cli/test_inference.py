@@ -1,0 +1,130 @@
+import dataclasses
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import lamda_jax
+from lamda_jax.cli import inference
+from lamda_jax.cli.main import main
+from lamda_jax.interop.hf_export import export_hf
+from tests.data.corpora import write_rows
+from tests.data.vocabularies import DIALOG, own
+from tests.inference.models import ON_ONE, TALKER, small_model
+from tests.interop.models import stored
+from tests.samples import assert_close
+
+PROMPTS = [{"prompt": "the end"}, {"prompt": ""}, {"messages": DIALOG[1:2]}]
+PAIRS = [{"prompt": "Übung, the", "response": " end"}, {"prompt": "a", "response": "1984"}]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    export_hf(stored(TALKER, own()), folder := tmp_path_factory.mktemp("commands") / "model")
+    return str(folder)
+
+
+@pytest.fixture
+def lamda(folder, capsys, monkeypatch):
+    """Runs a command on one device, and gives its exit code, results and logs."""
+    monkeypatch.setattr(inference, "load", lambda model, **options: lamda_jax.load(model, **options | ON_ONE))
+    return lambda command, file, *flags: (main([command, folder, str(file), *flags]), *capsys.readouterr())
+
+
+def generated(rows, **options):
+    outputs = small_model(tokenizer=own()).generate(rows, **options)
+    return [{"outputs": [dataclasses.asdict(output) for output in row]} for row in outputs]
+
+
+def assert_same_results(text, expected):
+    found = [json.loads(line) for line in text.split("\n") if line.startswith("{")]
+    for row, wanted in zip(found, expected, strict=True):
+        for one, other in zip(row.get("outputs", [row]), wanted.get("outputs", [wanted]), strict=True):
+            numbers = {name: one.pop(name) for name in ("logprob", "token_logprobs")}
+            assert_close(numbers, {name: other[name] for name in numbers})
+            assert one | {name: other[name] for name in numbers} == other
+
+
+def scored(rows):
+    return [dataclasses.asdict(one) for one in small_model(tokenizer=own()).score(rows)]
+
+
+def test_generate_prints_a_line_for_each_row_and_streams_the_same_text(lamda, tmp_path, monkeypatch):
+    file, flags = write_rows(tmp_path / "rows.jsonl", PROMPTS), ["--top-k=40", "--max-new-tokens=6", "--seed=2"]
+    expected = generated(PROMPTS, samples=2, top_k=40, max_new_tokens=6, seed=2)
+    code, out, err = lamda("generate", file, "--json", "--samples=2", *flags)
+    assert (code, out.count("\n"), err) == (0, 3, "")
+    assert_same_results(out, expected)
+
+    texts = "".join(row["outputs"][0]["text"] + "\n" for row in expected)
+    assert lamda("generate", file, *flags) == lamda("generate", file, "--stream", *flags) == (0, texts, "")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert f"==> {file}, row 3, sample 2 <==" in lamda("generate", file, "--samples=2", *flags)[1]
+
+
+def test_a_text_file_is_a_prompt_on_each_line(lamda, tmp_path):
+    (file := tmp_path / "prompts.txt").write_bytes(b"\xef\xbb\xbfthe end\r\n\r\nParis\r\n")
+    out = lamda("generate", file, "--json", "--greedy", "--max-new-tokens=3")[1]
+    assert_same_results(out, generated(["the end", "Paris"], greedy=True, max_new_tokens=3))
+
+
+def test_score_reads_a_spreadsheets_table(lamda, tmp_path):
+    (file := tmp_path / "rows.csv").write_bytes(
+        "Question;Answer\r\nÜbung, the; end\r\n;\r\na;1984\r\n".encode("utf-8-sig")
+    )
+    flags = ["--column", "prompt=question", "--column", "response=answer"]
+    assert_same_results(lamda("score", file, "--json", *flags)[1], expected := scored(PAIRS))
+    assert float(lamda("score", file, *flags)[1].split("\t")[0]) == pytest.approx(expected[0]["logprob"], abs=1e-3)
+
+
+@pytest.mark.parametrize("command", ["generate", "score"])
+def test_an_empty_file_has_no_results_and_a_bad_row_stops_all_of_them(lamda, tmp_path, command):
+    file = write_rows(tmp_path / "rows.jsonl", [])
+    assert lamda(command, file, "--json") == (0, "", f"Warning: {file} has no rows.\n")
+    write_rows(tmp_path / "rows.jsonl", ["a", {"tokens": [3] * 140_000}])
+    code, out, err = lamda(command, file)
+    assert (code, out) == (2, "") and f"{file}, row 2: the row has 140,000 tokens" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(["--stream", "--json"], "cannot be combined"), (["--stream", "--beams=2"], "no beams"), (["--top-k=0"], "Top-k")],
+)
+def test_bad_flags(lamda, tmp_path, flags, cause):
+    code, out, err = lamda("generate", write_rows(tmp_path / "rows.jsonl", PROMPTS), *flags)
+    assert (code, out) == (2, "") and cause in err
+
+
+HOST = """
+import sys
+sys.modules.update(torch=None, transformers=None, tensorflow=None)
+import jax
+address, index, *words = sys.argv[1:]
+jax.distributed.initialize(address, 2, int(index), cluster_detection_method="deactivate",
+                           coordinator_bind_address=address)
+from lamda_jax.cli.main import main
+sys.exit(main(["generate", *words, "--samples=2", "--max-new-tokens=2"]) or main(["score", *words]))
+"""
+
+
+def test_two_processes_give_what_one_does_and_only_the_first_prints(folder, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    words = [folder, write_rows(tmp_path / "rows.jsonl", PAIRS), "--json", "--fsdp=2", "--tensor=2"]
+    options = {
+        "env": os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
+        "stdout": subprocess.PIPE,
+        "text": True,
+    }
+    hosts = [subprocess.Popen([sys.executable, "-c", HOST, address, i, *words], **options) for i in "01"]
+    try:
+        leader, other = (host.communicate(timeout=300)[0] for host in hosts)
+    finally:
+        for host in hosts:
+            host.kill()
+    assert [host.returncode for host in hosts] == [0, 0] and "logprob" not in other
+    assert_same_results(leader, generated(PAIRS, samples=2, max_new_tokens=2) + scored(PAIRS))
