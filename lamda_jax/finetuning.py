@@ -4,11 +4,12 @@ import dataclasses
 import hashlib
 import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from lamda_jax import loading
+from lamda_jax import hosts, loading
 from lamda_jax.data.batch import Batch
 from lamda_jax.data.examples import has
 from lamda_jax.data.packing import PackedExamples
@@ -25,6 +26,7 @@ from lamda_jax.training.run import Run
 from lamda_jax.training.validation import Validation
 
 STAGE = "finetuning"
+_FEW_STEPS = 10
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ class Finetuning:
     data: str | None = None
     """Rows of `messages`, or of `prompt` and `response`."""
     validation_data: str | None = None
-    columns: dict[str, str] = dataclasses.field(default_factory=dict)
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Our name for a column to the data's, as in `{"prompt": "question"}`."""
     as_dialog: bool = False
     """Put a prompt and its response through the chat template. Otherwise they are plain text, as in `generate`."""
@@ -62,12 +64,9 @@ class Finetuning:
         packed = self._packed(records, tokenizer)
         learner = run.learner(model.config, NextToken(), self._train_steps(packed))
         fixed = {**run.fixed(model.config), "data": _identity(packed), "began": {"from": run.initial_checkpoint}}
-        run.folder.require_same(fixed)
+        hosts.on_leader(lambda: run.folder.require_same(fixed))  # No host looks while the leader starts the run.
         sets = {"replies": self._validation_set(held_out, tokenizer)} if held_out else {}
-        logger.info(
-            f"{len(packed.examples):,} examples fill {packed.fill:.1%} of {len(packed.rows):,} rows. "
-            f"{learner.train_steps:,} steps are {learner.train_steps * run.batch_size / len(packed.rows):.2f} epochs."
-        )
+        self._announce(packed, learner.train_steps)
         description = {"stage": STAGE, "abilities": list(dict.fromkeys([*model.abilities, STAGE])), **fixed}
         state = run.open(
             learner, description, tokenizer, lambda: learner.state_from(loading.weights_on(run.execution.mesh, model))
@@ -108,6 +107,14 @@ class Finetuning:
         if not 0 < self.epochs < math.inf:
             raise InputError(f"EPOCHS must be above 0, not {self.epochs}.")
         return self.run.train_steps or math.ceil(self.epochs * len(packed.rows) / packed.batch_size)
+
+    def _announce(self, packed: PackedExamples, steps: int) -> None:
+        logger.info(
+            f"{len(packed.examples):,} example(s) fill {packed.fill:.1%} of {len(packed.rows):,} row(s). "
+            f"{steps:,} step(s) make {steps * packed.batch_size / len(packed.rows):.2f} epochs."
+        )
+        if steps < _FEW_STEPS and not self.run.train_steps:
+            logger.warning("So few steps teach little. Lower BATCH_SIZE or SEQUENCE_LENGTH, or raise EPOCHS.")
 
     def _validation_set(self, records: list[Record], tokenizer: Tokenizer) -> tuple[Batch, int]:
         packed = self._packed(records, tokenizer)
