@@ -13,7 +13,7 @@ setup(
     python_requires=">=3.11,<3.13",
     packages=[*find_packages(include=["lamda_jax*"]), "lamda_jax.gin_configs", "lamda_jax.tasks"],
     package_dir={"lamda_jax.gin_configs": "gin_configs", "lamda_jax.tasks": "tasks"},
-    package_data={"lamda_jax": ["py.typed"], "lamda_jax.gin_configs": ["*/*.gin"]},
+    package_data={"lamda_jax": ["py.typed", "dialog/roles/*.json"], "lamda_jax.gin_configs": ["*/*.gin"]},
     include_package_data=False,
     entry_points={"console_scripts": ["lamda = lamda_jax.cli.main:main"]},
     install_requires=[
@@ -68,6 +68,7 @@ setup(
             "pytest-xdist>=3,<4",
             "ruff>=0.17,<0.18",
             "safetensors>=0.7,<0.9",
+            "scikit-learn>=1.6,<2",
             "setuptools>=77,<85",
             "uv>=0.14,<0.15",
         ],

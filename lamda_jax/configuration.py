@@ -16,6 +16,7 @@ import gin
 from etils import epath
 
 from lamda_jax.data.corpus import Corpus, Dataset
+from lamda_jax.dialog.tuning.stages import DialogTuning
 from lamda_jax.errors import InputError, suggestion
 from lamda_jax.finetuning import Finetuning
 from lamda_jax.model.config import ModelConfig, Rotary
@@ -30,6 +31,7 @@ from lamda_jax.training.run import Run
 CONFIGURABLES = (
     Corpus,
     Dataset,
+    DialogTuning,
     Execution,
     Finetuning,
     Keep,
@@ -102,6 +104,7 @@ def _quoted(binding: str) -> str:
     if not equals:
         raise InputError(f"--gin.{binding} has no value. Write --gin.{binding}=VALUE.")
     is_gin = value == "None" or value.startswith(("'", '"', "%"))
+    is_gin = is_gin or value.startswith(("['", '["'))
     is_path = name.endswith(("_DIR", "_PATH", "_dir"))  # Even one such as 2027 or [old].
     return f"{name} = {value if is_gin or (_NOT_TEXT.fullmatch(value) and not is_path) else repr(value)}"
 

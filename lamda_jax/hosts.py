@@ -19,7 +19,7 @@ def is_leader() -> bool:
 
 def own_rows(layout: NamedSharding, count: int) -> list[int]:
     """Which of `count` rows this host's devices hold."""
-    slices = layout.addressable_devices_indices_map((count,)).values()
+    slices: Any = layout.addressable_devices_indices_map((count,)).values()
     return sorted({row for (part,) in slices for row in range(count)[part]})
 
 

@@ -81,6 +81,7 @@ class LanguageModel:
     engine: Engine
     tokenizer: Tokenizer | None
     abilities: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def generate(self, rows: Row | Iterable[Row], **decoding: Any) -> Any:
         """A list of `Output`s for one row, or a list of such lists for several. Options are `Decoding`'s fields."""
@@ -184,4 +185,4 @@ def load(
     keep_compilations()
     stored = open_model(model, vocab=vocab, activation=activation)
     engine = Engine.of(stored, Execution(mesh_shape=mesh, dtype=dtype), cache_tokens)
-    return LanguageModel(engine, stored.tokenizer, stored.abilities)
+    return LanguageModel(engine, stored.tokenizer, stored.abilities, stored.settings)

@@ -5,6 +5,7 @@ tokenizer/
 checkpoints/STEP/   weights/ and state/ as Orbax writes them, and notes/
 config.gin  metrics.jsonl  tensorboard/
 data/               the token store, unless the run names another place
+stages/             the runs that led to this one, and the data that they made for it
 """
 
 import dataclasses
@@ -24,7 +25,7 @@ from lamda_jax.model.config import ModelConfig
 from lamda_jax.stored import Index, StoredModel
 
 FORMAT_VERSION = 1
-STORE, METRICS, EVENTS = "data", "metrics.jsonl", "tensorboard"
+STORE, STAGES, METRICS, EVENTS = "data", "stages", "metrics.jsonl", "tensorboard"
 _DESCRIPTION = "run.json"
 _CHECKPOINTS = "checkpoints"
 
@@ -77,7 +78,9 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"MODEL_DIR={self.path} is a file.")
         entries = self.path.iterdir() if self.path.exists() else ()
-        if others := sorted(e.name for e in entries if e.name != STORE and not e.name.endswith(".partial")):
+        if others := sorted(
+            e.name for e in entries if e.name not in (STORE, STAGES) and not e.name.endswith(".partial")
+        ):
             raise InputError(f"MODEL_DIR={self.path} is not a run, and holds {others[0]}. Name a new or empty folder.")
         return None
 
@@ -118,7 +121,8 @@ class RunFolder:
                 raise InputError(f"{weights} is damaged: cannot read {name}: {str(error).partition(' [')[0]}") from None
 
         config, tokenizer = (ModelConfig.from_json(description["model"]), load_tokenizer(self.path / "tokenizer"))
-        return StoredModel(config, tokenizer, read, os.fspath(self.path), tuple(description["abilities"]), step)
+        abilities, settings = tuple(description["abilities"]), self.notes(step).get("settings", {})
+        return StoredModel(config, tokenizer, read, os.fspath(self.path), abilities, step, settings)
 
 
 def differences(was: Any, now: Any, name: str = "") -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from etils import epath
@@ -15,6 +17,11 @@ def is_remote(path: epath.PathLike) -> bool:
 
 def absolute(path: epath.PathLike) -> epath.Path:
     return epath.Path(path) if is_remote(path) else epath.Path(path).expanduser().resolve()
+
+
+def cache_folder(name: str) -> Path:
+    """For what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lamda-jax" / name
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:
@@ -33,6 +40,10 @@ def write_whole(path: epath.Path, content: bytes) -> None:
 
 def write_json(path: epath.Path, value: Any) -> None:
     write_whole(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def write_json_lines(path: epath.Path, rows: Iterable[Any]) -> None:
+    write_whole(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
 
 
 def read_json(path: epath.Path) -> Any:

@@ -1,7 +1,8 @@
 """A model on disk, whatever its format."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -24,3 +25,5 @@ class StoredModel:
     abilities: tuple[str, ...] = ()
     """What lamda-jax trained it for, in order."""
     step: int | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """JSON that those abilities need and that holds for these weights alone, such as a safety threshold."""

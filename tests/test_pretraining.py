@@ -1,10 +1,6 @@
 import dataclasses
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -17,6 +13,7 @@ from lamda_jax.run_folder import RunFolder
 from lamda_jax.training.journal import read_metrics
 from lamda_jax.training.loop import Trainer
 from tests.data.corpora import SOURCES, sentences, write_rows
+from tests.hosts import on_two_hosts
 from tests.interop.models import assert_same_weights, weights_of
 from tests.samples import assert_close
 
@@ -115,29 +112,9 @@ def test_an_impossible_branch_is_refused(workspace, binding, message):
     assert not (workspace.path / "new").exists()
 
 
-HOST = """
-import sys
-import jax
-address, index, *flags = sys.argv[1:]
-jax.distributed.initialize(address, 2, int(index), cluster_detection_method="deactivate",
-                           coordinator_bind_address=address)
-from lamda_jax.cli.main import main
-print(main(["train", "--json", *flags]), main(["train", *flags, "--gin.Corpus.seed=1"]))
-"""
-
-
 def test_two_processes_train_as_one_does(workspace):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    flags = workspace.flags("MeshShape.fsdp=2", run="two")
-    options = {"env": os.environ | {"JAX_NUM_CPU_DEVICES": "2"}, "stdout": subprocess.PIPE, "text": True}
-    hosts = [subprocess.Popen([sys.executable, "-c", HOST, address, i, *flags], **options) for i in "01"]
-    try:
-        leader, other = (host.communicate(timeout=300)[0].splitlines() for host in hosts)
-    finally:
-        for host in hosts:
-            host.kill()
+    program = 'print(main(["train", "--json", *words]), main(["train", *words, "--gin.Corpus.seed=1"]))'
+    leader, other = map(str.splitlines, on_two_hosts(program, workspace.flags("MeshShape.fsdp=2", run="two")))
     assert leader[-1] == other[-1] == "0 2"  # What only the leader finds wrong, both refuse.
     assert json.loads(leader[-2])["step"] == 6 and not any("step" in line for line in other)
 

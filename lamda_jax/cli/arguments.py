@@ -63,12 +63,20 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("out", metavar="OUT", help="a new or empty folder")
     export.add_argument("--format", choices=["hf", "t5x"], default="hf", help="default: %(default)s")
 
+    chat = command("chat", "chat:chat", "talk to the dialog agent")
+    _model_on_devices(chat)
+    _agent(chat)
+    chat.add_argument("--why", action="store_true", help="show each reply's scores, queries and snippets")
+
     tools = command("tools", "tools:tools", "ask the toolset: a calculator, a translator and retrieval")
     tools.add_argument("query", metavar="QUERY")
     add_tool_arguments(tools)
 
     dialog = commands.add_parser("dialog", help="filter dialogs, evaluate a model, report on ratings")
     actions = dialog.add_subparsers(dest="action", required=True, metavar="ACTION")
+    _filter(command("filter", "dialog:filter", "keep the replies that a model rates well", among=actions))
+    _eval(command("eval", "dialog:evaluate", "a model against ratings or gold answers", among=actions))
+    _transcripts(command("transcripts", "transcripts:transcripts", "derive research transcripts", among=actions))
     add_report_arguments(command("report", "report:report", "the paper's metrics, from ratings", among=actions))
     return parser
 
@@ -84,7 +92,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
 
 
 def _rows_for_a_model(parser: argparse.ArgumentParser, rows: str) -> None:
-    _model(parser)
+    _model_on_devices(parser)
     parser.add_argument("file", metavar="FILE", help=rows)
     parser.add_argument(
         "--column",
@@ -94,6 +102,10 @@ def _rows_for_a_model(parser: argparse.ArgumentParser, rows: str) -> None:
         metavar="OURS=YOURS",
         help="as in prompt=question; repeatable",
     )
+
+
+def _model_on_devices(parser: argparse.ArgumentParser) -> None:
+    _model(parser)
     add = parser.add_argument_group("devices").add_argument
     add("--dtype", choices=["float32", "bfloat16"], default="float32", help="default: %(default)s")
     add("--tensor", type=int, default=1, metavar="N", help="devices that share out each layer's heads")
@@ -122,6 +134,42 @@ def _decoding(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, help="default: 0")
     add("--stream", action="store_true", help="print text as it is generated, a row at a time")
+
+
+def _agent(parser: argparse.ArgumentParser) -> None:
+    """The defaults are those of `dialog.agent.Agent`."""
+    add = parser.add_argument_group("agent").add_argument
+    add("--role", metavar="FILE", help="turns to put before the dialog; everest and music are shipped")
+    add("--samples", type=int, metavar="N", help="candidates for each reply; default: 16")
+    add("--top-k", type=int, metavar="K", help="default: 40")
+    add("--max-new-tokens", type=int, metavar="N", help="default: 128")
+    add("--max-queries", type=int, metavar="N", help="for each reply; default: 4")
+    add("--context-tokens", type=int, metavar="N", help="older turns are dropped; default: 1024")
+    add("--seed", type=int, help="default: 0")
+    add("--show-candidates", action="store_true", help="show every candidate's text, also that of unsafe ones")
+    add_tool_arguments(parser)
+
+
+def _filter(parser: argparse.ArgumentParser) -> None:
+    _rows_for_a_model(parser, "rows of messages. Those with a kept reply are printed as JSON Lines")
+    parser.add_argument("--minimum", type=float, default=0.5, metavar="P", help="on each quality; default: %(default)s")
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    _model_on_devices(parser)
+    parser.add_argument("files", nargs="+", metavar="FILE", help="rated dialogs, or questions with gold answers")
+    parser.add_argument("--support-model", metavar="MODEL", help="an NLI classifier, in place of comparing words")
+    _agent(parser)
+
+
+def _transcripts(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--questions", metavar="FILE", help="rows of question, answer and passage, or SQuAD's layout")
+    add("--rewrites", metavar="FILE", help="rows of messages and a stand-alone query, or CANARD")
+    add("--small-talk", metavar="FILE", help="dialogs that need no tool")
+    add("--arithmetic", type=int, default=0, metavar="N", help="sums to make up")
+    add("--unanswerable", type=float, default=0.1, metavar="P", help="of the questions; default: %(default)s")
+    add("--seed", type=int, default=0)
 
 
 def _pair(text: str) -> tuple[str, str]:

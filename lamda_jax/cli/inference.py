@@ -8,22 +8,21 @@ import sys
 from tqdm import tqdm
 
 from lamda_jax import hosts
+from lamda_jax.cli.models import given, load_model
 from lamda_jax.cli.output import emit, write
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.errors import InputError
-from lamda_jax.language_model import Decoding, LanguageModel, load
-from lamda_jax.model.sharding import MeshShape
+from lamda_jax.language_model import Decoding
 
 logger = logging.getLogger(__name__)
 
 
 def generate(options: argparse.Namespace) -> None:
-    given = {field.name: getattr(options, field.name) for field in dataclasses.fields(Decoding)}
-    decoding = {name: value for name, value in given.items() if value is not None}
+    decoding = given(options, Decoding)
     Decoding(**decoding)  # Refuses a bad option before the model is read.
     if options.stream and options.json:
         raise InputError("--stream prints text as it comes, and cannot be combined with --json.")
-    records, model = _rows(options), _model(options)
+    records, model = _rows(options), load_model(options)
     if options.stream:
         streams = [model.stream(record, index=index, **decoding) for index, record in enumerate(records)]
         for record, pieces in zip(records, streams, strict=True):
@@ -45,7 +44,7 @@ def generate(options: argparse.Namespace) -> None:
 
 
 def score(options: argparse.Namespace) -> None:
-    records, model = _rows(options), _model(options)
+    records, model = _rows(options), load_model(options)
     with _progress(records) as bar:
         scores = model.score(records, bar.update)
     for one in scores:
@@ -65,18 +64,6 @@ def _rows(options: argparse.Namespace) -> list[Record]:
 def _heading(name: str, among: int) -> str:
     """Tells outputs of many lines apart on a terminal. A pipe gets the texts alone."""
     return f"==> {name} <==\n" if among > 1 and sys.stdout.isatty() else ""
-
-
-def _model(options: argparse.Namespace) -> LanguageModel:
-    mesh = MeshShape(fsdp=options.fsdp, tensor=options.tensor)
-    return load(
-        options.model,
-        dtype=options.dtype,
-        mesh=mesh,
-        cache_tokens=options.cache_tokens,
-        vocab=options.vocab,
-        activation=options.activation,
-    )
 
 
 def _progress(records: list[Record]) -> tqdm:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -15,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = _parse(list(sys.argv[1:] if argv is None else argv))
         _log_to_stderr()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         _import_user_code(options.imports)
         module, function = options.handler.split(":")
         getattr(importlib.import_module(f"lamda_jax.cli.{module}"), function)(options)

@@ -3,11 +3,10 @@
 import argparse
 import json
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 
-def emit(options: argparse.Namespace, result: Mapping[str, Any], text: str) -> None:
+def emit(options: argparse.Namespace, result: Any, text: str) -> None:
     write((json.dumps(result, ensure_ascii=False) if options.json else text) + "\n")
 
 

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypedDict
 
-from jaxtyping import Array, Float, Int
-from numpy import ndarray
+from jaxtyping import Float, Int
+
+Rows = Any
+"""A NumPy array on the host, and a JAX array in a step."""
 
 
 class Batch(TypedDict):
     """Packed rows under T5X's names. Segments are contiguous and numbered from 1; padding is segment 0."""
 
-    decoder_input_tokens: Int[ndarray | Array, "rows length"]
-    decoder_target_tokens: Int[ndarray | Array, "rows length"]
-    decoder_loss_weights: Float[ndarray | Array, "rows length"]
-    decoder_segment_ids: Int[ndarray | Array, "rows length"]
-    decoder_positions: Int[ndarray | Array, "rows length"]
+    decoder_input_tokens: Int[Rows, "rows length"]
+    decoder_target_tokens: Int[Rows, "rows length"]
+    decoder_loss_weights: Float[Rows, "rows length"]
+    decoder_segment_ids: Int[Rows, "rows length"]
+    decoder_positions: Int[Rows, "rows length"]
 
 
 class BatchSource(Protocol):

@@ -3,11 +3,24 @@
 import bisect
 import functools
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from lamda_jax.data.batch import Batch
-from lamda_jax.data.tokenizer import Example
+
+
+class Packable(Protocol):
+    """An `Example`, or anything else that says what the target after each token but the last is."""
+
+    @property
+    def tokens(self) -> list[int]: ...
+
+    @property
+    def scored(self) -> list[bool]: ...
+
+    @property
+    def targets(self) -> list[int]: ...
 
 
 def best_fit(sizes: Sequence[int], length: int) -> list[list[int]]:
@@ -17,7 +30,7 @@ def best_fit(sizes: Sequence[int], length: int) -> list[list[int]]:
     rooms: list[int] = []  # The keys of `by_room`, in order.
     for item in sorted(range(len(sizes)), key=lambda item: -sizes[item]):
         if (at := bisect.bisect_left(rooms, sizes[item])) == len(rooms):
-            room, row = length, []
+            room, row = length, list[int]()
             rows.append(row)
         else:
             room, row = rooms[at], by_room[rooms[at]].pop()
@@ -33,7 +46,7 @@ def best_fit(sizes: Sequence[int], length: int) -> list[list[int]]:
 class PackedExamples:
     """A `BatchSource`. An example of n tokens takes n - 1 positions. Every epoch has its own order of rows."""
 
-    def __init__(self, examples: Sequence[Example], batch_size: int, length: int, seed: int = 0):
+    def __init__(self, examples: Sequence[Packable], batch_size: int, length: int, seed: int = 0):
         self.examples, self.batch_size, self.length = examples, batch_size, length
         # Shuffled first, so that examples of one length do not share rows with their neighbours in the file.
         order = np.random.default_rng(seed).permutation(len(examples)).tolist()
@@ -52,10 +65,10 @@ class PackedExamples:
         inputs, targets, weights, segments, positions = np.zeros((5, len(rows), self.length), np.int32)
         for r, row in enumerate(rows):
             end = 0
-            for segment, (tokens, scored) in enumerate((self.examples[i] for i in self.rows[row]), 1):
-                at = r, slice(end, end := end + len(tokens) - 1)
-                inputs[at], targets[at], weights[at] = tokens[:-1], tokens[1:], scored[1:]
-                segments[at], positions[at] = segment, np.arange(len(tokens) - 1)
+            for segment, one in enumerate((self.examples[i] for i in self.rows[row]), 1):
+                at = r, slice(end, end := end + len(one.tokens) - 1)
+                inputs[at], targets[at], weights[at] = one.tokens[:-1], one.targets, one.scored[1:]
+                segments[at], positions[at] = segment, np.arange(len(one.tokens) - 1)
         return Batch(
             decoder_input_tokens=inputs,
             decoder_target_tokens=targets,

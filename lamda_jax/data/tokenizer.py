@@ -30,6 +30,10 @@ class Example(NamedTuple):
     tokens: list[int]
     scored: list[bool]
 
+    @property
+    def targets(self) -> list[int]:
+        return self.tokens[1:]
+
 
 class Tokenizer(Protocol):
     """Control tokens are inserted by id: no text encodes to one."""

@@ -3,14 +3,9 @@
 Each town's facts are the same in every source, so a tiny model can learn to answer questions about them.
 """
 
-import json
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
-
-from etils import epath
-
-from lamda_jax import storage
 
 Row = dict[str, Any]
 
@@ -140,10 +135,6 @@ def tuning_rows() -> list[Row]:
     """Rows of `prompt` and `response` that ask for a postcard, which the corpus never does."""
     asks, answer = _HELD_BACK
     return [_pair(ask, answer, town) for town in TOWNS for ask in asks]
-
-
-def write_rows(path: epath.Path, rows: Iterable[Row]) -> None:
-    storage.write_whole(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
 
 
 def _pair(ask: str, answer: str, town: Town) -> Row:

@@ -1,23 +1,31 @@
 """The demo's stages. Each is a function in `STAGES` that takes the folder and says what it did and measured."""
 
+import os
 import shlex
 import time
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from etils import epath
 
+from lamda_jax import storage
 from lamda_jax.configuration import configure
-from lamda_jax.demo import corpus
+from lamda_jax.demo import agent_data, corpus
 from lamda_jax.demo.folder import DemoFolder, demo_folder
+from lamda_jax.dialog.agent import Agent
+from lamda_jax.dialog.dialog_model import DialogModel
+from lamda_jax.dialog.formats import user
+from lamda_jax.dialog.tools import Documents, build_toolset
 from lamda_jax.interop.hf_export import export_hf
+from lamda_jax.language_model import load
 from lamda_jax.loading import open_model
 from lamda_jax.training.journal import read_metrics
 
 CORPUS, EXAMPLES, PRETRAINED, EXPORTED = "corpus", "examples", "pretrained", "huggingface"
+FINETUNED, AGENT = "finetuned", "agent"
 PRETRAINING_FILES = ("gin_configs/models/tiny.gin", "gin_configs/runs/pretrain.gin")
 VOCAB_SIZE = 1024  # The templates hold too few words for more.
-TRAIN_STEPS = 600
+TRAIN_STEPS = 400
 
 
 class Stage(NamedTuple):
@@ -29,9 +37,13 @@ class Stage(NamedTuple):
 def write_corpus(folder: DemoFolder) -> str:
     sources, path, examples = corpus.generate(), folder.new(CORPUS), folder.new(EXAMPLES)
     for source, rows in sources.items():
-        corpus.write_rows(path / f"{source}.jsonl", rows)
-    corpus.write_rows(examples / "questions.jsonl", corpus.questions())
-    corpus.write_rows(examples / "postcards.jsonl", corpus.tuning_rows())
+        storage.write_json_lines(path / f"{source}.jsonl", rows)
+    storage.write_json_lines(examples / "questions.jsonl", corpus.questions())
+    storage.write_json_lines(examples / "postcards.jsonl", corpus.tuning_rows())
+    storage.write_json_lines(examples / "dialogs.jsonl", agent_data.dialogs())
+    storage.write_json_lines(examples / "ratings.jsonl", agent_data.ratings())
+    storage.write_json_lines(examples / "transcripts.jsonl", agent_data.transcripts())
+    storage.write_json_lines(examples / "prices.jsonl", (snippet._asdict() for snippet in agent_data.price_list()))
     return (
         f"Generated {sum(map(len, sources.values())):,} dialogs and documents in {len(sources)} sources, "
         f"from templates about {len(corpus.TOWNS)} invented towns."
@@ -39,22 +51,51 @@ def write_corpus(folder: DemoFolder) -> str:
 
 
 def pretrain(folder: DemoFolder) -> str:
-    run = folder.new(PRETRAINED)
-    bindings = [
-        f"CORPUS_DIR={str(folder.path / CORPUS)!r}",
-        f"MODEL_DIR={str(run)!r}",
-        f"VOCAB_SIZE={VOCAB_SIZE}",
-        f"TRAIN_STEPS={TRAIN_STEPS}",
-        "Schedule.decay=linear",
-        f"Schedule.decay_start={TRAIN_STEPS // 2}",
-        "Schedule.peak=0.02",
-    ]
-    configure(PRETRAINING_FILES, bindings).train()
+    settings = {
+        "CORPUS_DIR": folder.path / CORPUS,
+        "VOCAB_SIZE": VOCAB_SIZE,
+        "TRAIN_STEPS": TRAIN_STEPS,
+        "Schedule.decay": "linear",
+        "Schedule.decay_start": TRAIN_STEPS // 2,
+        "Schedule.peak": 0.02,
+    }
+    run = _train(folder, PRETRAINED, PRETRAINING_FILES, settings)
     first, *_, last = read_metrics(run)
     return (
         f"Pre-trained a LaMDA of {open_model(run).config.num_parameters:,} parameters for {last['step']} steps. "
         f"Its training loss went from {first['loss']:.2f} to {last['loss']:.2f}."
     )
+
+
+def generate(folder: DemoFolder) -> str:
+    return f"Asked it about the towns. {_quiz(folder.path / PRETRAINED, corpus.questions())}"
+
+
+def finetune(folder: DemoFolder) -> str:
+    settings = {"DATA_PATH": folder.path / EXAMPLES / "postcards.jsonl", "AS_DIALOG": True, "TRAIN_STEPS": 80}
+    run = _train(folder, FINETUNED, ["gin_configs/runs/finetune.gin"], _tuning(folder) | settings)
+    return f"Tuned it to write postcards. {_quiz(run, corpus.tuning_rows())}"
+
+
+def tune_agent(folder: DemoFolder) -> str:
+    examples = folder.path / EXAMPLES
+    paths = {f"{name.upper()}_PATH": examples / f"{name}.jsonl" for name in ("ratings", "dialogs", "transcripts")}
+    settings = {"EPOCHS": 5, "DialogTuning.choice_weight": 2, "DialogTuning.rehearsal": 0.4, "Optimizer.b2": 0.95}
+    run = _train(folder, AGENT, ["gin_configs/runs/dialog.gin"], _tuning(folder) | paths | settings)
+    areas = {name.split("/")[1]: value for name, value in read_metrics(run)[-1].items() if name.endswith("/auc")}
+    shown = ", ".join(f"{name} {value:.2f}" for name, value in areas.items())
+    return f"Tuned it to rate its replies and to consult tools. AUC on held-out ratings: {shown}."
+
+
+def chat(folder: DemoFolder) -> str:
+    toolset = build_toolset(documents=Documents.of(agent_data.price_list()))
+    agent = Agent(DialogModel.of(load(folder.path / AGENT)), toolset, max_new_tokens=32)
+    turns = agent.replies([[user(line)] for line in agent_data.LINES])
+    lines = ["Talked to it, with a calculator and a price list that it has never seen."]
+    for line, turn in zip(agent_data.LINES, turns, strict=True):
+        lines += [f"  > {line}", *(f"    (asks: {step.query})" for step in turn.steps)]
+        lines.append(f"  {turn.text}" + f" [{turn.source}]" * bool(turn.source))
+    return "\n".join(lines)
 
 
 def export(folder: DemoFolder) -> str:
@@ -64,7 +105,23 @@ def export(folder: DemoFolder) -> str:
     return f"Exported it for Hugging Face transformers: {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB."
 
 
-STAGES: tuple[Callable[[DemoFolder], str], ...] = (write_corpus, pretrain, export)
+STAGES: tuple[Callable[[DemoFolder], str], ...] = (write_corpus, pretrain, generate, export, finetune, tune_agent, chat)
+
+
+def _train(folder: DemoFolder, name: str, files: Sequence[str], settings: dict[str, Any]) -> epath.Path:
+    values = settings | {"MODEL_DIR": folder.new(name)}
+    bindings = [f"{key}={str(value) if isinstance(value, os.PathLike) else value!r}" for key, value in values.items()]
+    return configure(files, bindings).train().path
+
+
+def _tuning(folder: DemoFolder) -> dict[str, Any]:
+    return {"INITIAL_CHECKPOINT_PATH": folder.path / PRETRAINED, "SEQUENCE_LENGTH": 128, "Schedule.peak": 0.003}
+
+
+def _quiz(run: epath.Path, rows: list[corpus.Row]) -> str:
+    outputs = load(run).generate([{"messages": [user(row["prompt"])]} for row in rows], greedy=True, max_new_tokens=32)
+    right = sum(output.text == row["response"] for (output,), row in zip(outputs, rows, strict=True))
+    return f"{right} of {len(rows)} replies are as taught.\n  > {rows[0]['prompt']}\n  {outputs[0][0].text}"
 
 
 def run_demo(out: epath.PathLike) -> Iterator[Stage]:
@@ -82,6 +139,10 @@ def _next_steps(folder: DemoFolder, seconds: float) -> str:
     gin_files = " ".join(f"--gin_file={file}" for file in PRETRAINING_FILES)
     return f"""
 In {seconds:.0f} seconds the demo made these in {folder.path}: {", ".join(folder.made)}.
+
+Talk to the agent:
+  lamda chat {shlex.quote(str(folder.path / AGENT))} --why \\
+    --documents {shlex.quote(str(folder.path / EXAMPLES / "prices.jsonl"))}
 
 Ask the export a question, with the extra `torch` installed:
   from transformers import pipeline

@@ -40,6 +40,9 @@ class Engine:
     It serves one thread. On many hosts, each makes the same calls.
     """
 
+    _pools: list[tuple[Pool, Pool]]
+    _finals: Finals
+
     def __init__(self, config: ModelConfig, execution: Execution, cache_tokens: int | None = None):
         """`cache_tokens` bounds the cache, which grows past it only for one sequence that needs more."""
         weight_shardings(config, execution.mesh)
@@ -139,10 +142,8 @@ class Engine:
     def _allocate(self) -> None:
         config, zeros = self.config, functools.partial(_zeros, execution=self.execution)
         pool = (config.num_kv_heads, self.tree.capacity, config.head_dim)
-        self._pools: list[tuple[Pool, Pool]] = [
-            (zeros(pool, ("heads",)), zeros(pool, ("heads",))) for _ in range(config.num_layers)
-        ]
-        self._finals: Finals = zeros((self.tree.capacity, config.d_model), ())
+        self._pools = [(zeros(pool, ("heads",)), zeros(pool, ("heads",))) for _ in range(config.num_layers)]
+        self._finals = zeros((self.tree.capacity, config.d_model), ())
 
     def _affordable_slots(self) -> int:
         """A power of two: in 1 GiB of a CPU's memory, or in half of what the weights leave of an accelerator's."""

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lamda_jax.data.tokenizer import Example
+from lamda_jax.errors import RunError
 from lamda_jax.inference.engine import Engine
 from lamda_jax.inference.passes import SIZES
 from lamda_jax.inference.prefix_tree import EMPTY, Path
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,32 +35,73 @@ def _judge(logits: Float[Array, "slots vocab"], targets: Int[Array, "slots 1"]) 
     return log_probability(logits, targets)[:, 0], jnp.take_along_axis(logits, targets, axis=-1)[:, 0] == logits.max(-1)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Among:
+    options: tuple[int, ...]
+
+    def __call__(self, logits: Float[Array, "slots vocab"]) -> Float[Array, "slots options"]:
+        return jax.nn.softmax(logits[:, np.array(self.options)])
+
+
 def score(
     engine: Engine, examples: Sequence[Example], progress: Callable[[int], object] = lambda count: None
 ) -> list[Score]:
-    """In the order given. They are computed in sorted order, which brings common beginnings together."""
-    tree, scores, held = engine.tree, {}, dict[int, Path]()
+    def read(indices: list[int], paths: list[Path]) -> list[Score]:
+        scores = _scores(engine, [examples[i] for i in indices], paths)
+        progress(len(indices))
+        return scores
+
+    # Nothing looks at the last scored token.
+    return _over_paths(engine, [tokens[: np.flatnonzero(scored).max(initial=0)] for tokens, scored in examples], read)
+
+
+def choice_probabilities(
+    engine: Engine, sequences: Sequence[list[int]], options: Sequence[int], last: int = 1
+) -> Float[np.ndarray, "sequences last options"]:
+    """Which of `options` follows each of a sequence's `last` tokens, given that one of them does."""
+
+    def read(indices: list[int], paths: list[Path]) -> np.ndarray:
+        slots = np.concatenate([path[-last:] for path in paths]).tolist()
+        return engine.read(_Among(tuple(options)), slots).reshape(len(paths), last, -1)
+
+    probabilities = np.reshape(_over_paths(engine, sequences, read), (len(sequences), last, len(options)))
+    require_finite(probabilities)
+    return probabilities
+
+
+def require_finite(values: np.ndarray) -> None:
+    if np.isnan(values).any():
+        raise RunError("The model's logits are not finite, so its weights are damaged or have diverged.")
+
+
+def _over_paths(
+    engine: Engine, sequences: Sequence[list[int]], read: Callable[[list[int], list[Path]], Iterable[T]]
+) -> list[T]:
+    """Holds sequences in the cache, as many at a time as fit, and calls `read` with their indices and paths.
+
+    They are computed in sorted order, which brings common beginnings together, and returned in the order given.
+    """
+    tree, results, held = engine.tree, dict[int, T](), dict[int, Path]()
 
     def finish() -> None:
-        scores.update(zip(held, _scores(engine, [examples[i] for i in held], list(held.values())), strict=True))
-        progress(len(held))
+        if held:
+            results.update(zip(held, read(list(held), list(held.values())), strict=True))
         while held:
             tree.release(held.popitem()[1])
 
     try:
-        for i in sorted(range(len(examples)), key=lambda i: examples[i].tokens):
-            tokens, scored = examples[i]
-            read = tokens[: np.flatnonzero(scored).max(initial=0)]  # Nothing looks at the last scored token.
-            if tree.shortfall(read) or sum(span.size for span in tree.pending) >= 8 * SIZES[-1] * engine.devices:
+        for i in sorted(range(len(sequences)), key=sequences.__getitem__):
+            tokens = sequences[i]
+            if tree.shortfall(tokens) or sum(span.size for span in tree.pending) >= 8 * SIZES[-1] * engine.devices:
                 finish()
-            if lacking := tree.shortfall(read):
+            if lacking := tree.shortfall(tokens):
                 engine.make_room(lacking)
-            held[i] = tree.extend(EMPTY, read)
+            held[i] = tree.extend(EMPTY, tokens)
         finish()
     finally:
         for path in held.values():
             tree.release(path)
-    return [scores[i] for i in range(len(examples))]
+    return [results[i] for i in range(len(sequences))]
 
 
 def _scores(engine: Engine, examples: list[Example], paths: list[Path]) -> list[Score]:
@@ -67,4 +112,5 @@ def _scores(engine: Engine, examples: list[Example], paths: list[Path]) -> list[
     ]
     pairs = np.array(list(places), np.int32).reshape(-1, 2)
     logprobs, greedy = engine.read(_judge, pairs[:, 0].tolist(), pairs[:, 1:]) if places else np.zeros((2, 0))
+    require_finite(logprobs)
     return [Score(math.fsum(logprobs[own]), logprobs[own].tolist(), bool(greedy[own].all())) for own in wanted]

@@ -9,6 +9,7 @@ from etils import epath
 
 from lamda_jax import storage
 from lamda_jax.data.sentencepiece_tokenizer import SentencePieceTokenizer
+from lamda_jax.interop.abilities import write_abilities
 from lamda_jax.interop.export_folder import export_folder
 from lamda_jax.interop.hf_config import CONFIG_FILE, HF_LAYOUT, config_to_hf, output_biases
 from lamda_jax.interop.hf_tokenizer_export import as_hub_tokenizer, write_tokenizer
@@ -53,6 +54,7 @@ def export_hf(model: StoredModel, out: epath.PathLike, *, shard_bytes: int = 5 *
             code = importlib.resources.files("lamda_jax.interop.pytorch") / name
             storage.write_whole(folder / name, code.read_bytes())
         storage.write_whole(folder / "README.md", _model_card(model, fields, folder.name).encode())
+        write_abilities(model, folder)
         write_tensors(folder, tensors, dtype, shard_bytes)
         storage.write_json(folder / CONFIG_FILE, fields)
 

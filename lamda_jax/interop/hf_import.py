@@ -14,6 +14,7 @@ from lamda_jax.data.sentencepiece_tokenizer import MODEL_FILE
 from lamda_jax.data.tokenizer import DESCRIPTION_FILE
 from lamda_jax.errors import InputError
 from lamda_jax.interop import hf_tokenizer_import
+from lamda_jax.interop.abilities import ABILITIES_FILE, with_abilities
 from lamda_jax.interop.hf_config import CONFIG_FILE, GENERATION_FILE, HF_LAYOUT, config_from_hf, output_biases
 from lamda_jax.interop.hf_tokenizer_import import read_object, read_tokenizer
 from lamda_jax.interop.layout import Tensor, check_vocabulary, stacking_reader
@@ -31,6 +32,7 @@ _SMALL_FILES = [
     hf_tokenizer_import.LEGACY_NAMES_FILE,
     DESCRIPTION_FILE,
     MODEL_FILE,
+    ABILITIES_FILE,
 ]
 
 
@@ -66,7 +68,8 @@ def read_hf(model: epath.PathLike) -> StoredModel:
     _drop_redundant(tensors, fields, origin)
     if config.tied_embeddings and not _tie(tensors):
         config = dataclasses.replace(config, tied_embeddings=False)
-    return StoredModel(config, tokenizer, stacking_reader(config, HF_LAYOUT, tensors, origin), origin)
+    model = StoredModel(config, tokenizer, stacking_reader(config, HF_LAYOUT, tensors, origin), origin)
+    return with_abilities(model, folder)
 
 
 def _download(name: str, files: list[str], revision: str | None = None) -> epath.Path:

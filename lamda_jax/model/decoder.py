@@ -94,7 +94,7 @@ class Decoder(nnx.Module):
         else:
             stacks, structure = jax.tree.flatten(layers)
             for leaves in zip(*map(jnp.unstack, stacks), strict=True):
-                x = apply(x, structure.unflatten(leaves))
+                x = apply(x, jax.tree.unflatten(structure, leaves))
         return self.final_norm(x) if depth is None else x
 
     def embed(self, tokens: Int[Array, "rows length"]) -> Hidden:
@@ -103,7 +103,7 @@ class Decoder(nnx.Module):
         )
 
     def turn(self, positions: Int[Array, "rows length"]) -> Array | None:
-        return self.config.rotary and rotary.angles(self.config.rotary, self.config.head_dim, positions)
+        return rotary.angles(self.config.rotary, self.config.head_dim, positions) if self.config.rotary else None
 
     def final_norm(self, x: Hidden) -> Hidden:
         return rms_norm(x, self.weights["final_norm"][...], self.config.norm_eps)

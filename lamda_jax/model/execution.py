@@ -2,15 +2,14 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from lamda_jax import storage
 from lamda_jax.errors import InputError, suggestion
 from lamda_jax.model.sharding import MeshShape, sharding
 
@@ -19,9 +18,8 @@ _CHOICES = {"dtype": ("auto", "float32", "bfloat16"), "remat": ("elementwise", "
 
 def keep_compilations() -> None:
     """Turns on JAX's persistent cache, in the user's cache folder, unless they have set it up themselves."""
-    if jax.config.jax_compilation_cache_dir is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lamda-jax" / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 

@@ -24,7 +24,8 @@ def product(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.flo
     Left to itself, it folds in a transpose that its fast kernel cannot take, or arithmetic that needs a fresh
     buffer as large as an operand.
     """
-    return _unfused(einsum(equation, *_unfused((left, right)), dtype))
+    left, right = _unfused((left, right))
+    return _unfused(einsum(equation, left, right, dtype))
 
 
 def _unfused(arrays: Any) -> Any:

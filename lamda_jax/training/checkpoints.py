@@ -57,7 +57,8 @@ def restore(folder: RunFolder, step: int, abstract: TrainState) -> TrainState:
             found = reader.restore(path, args=ocp.args.Composite(**arguments))
     except Exception as error:  # Orbax raises a plain Exception for a damaged array.
         raise InputError(f"Cannot restore {path}: {str(error).partition(' [')[0]}") from error
-    rest = jax.tree.structure(abstract._replace(weights={})).unflatten(found["state"][name] for name in items["state"])
+    leaves = [found["state"][name] for name in items["state"]]
+    rest = jax.tree.unflatten(jax.tree.structure(abstract._replace(weights={})), leaves)
     return rest._replace(weights=found["weights"])
 
 

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 from typing import Any
 
+import jax
 from jaxtyping import Array, Float
 
 from lamda_jax.data.batch import Batch
@@ -40,8 +41,7 @@ class Objective(abc.ABC):
 
     def combine(self, gradients: dict[str, Weights], state: Any) -> Weights:
         """The gradient to follow, from that of each weighted term."""
-        first = next(iter(gradients.values()))
-        return {name: sum(term[name] for term in gradients.values()) for name in first}
+        return jax.tree.map(lambda *terms: sum(terms), *gradients.values())
 
 
 @dataclasses.dataclass(frozen=True)

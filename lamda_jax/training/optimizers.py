@@ -40,13 +40,13 @@ class Schedule:
         """For the update that follows `step` finished ones."""
         start = max(self.decay_start, self.warmup_steps)
         progress = jnp.clip((step - start) / jnp.maximum(train_steps - start, 1), 0, 1)
-        share = {
+        shares: dict[str, Any] = {
             "constant": 1.0,
             "inverse_sqrt": jnp.sqrt(max(start, 1) / jnp.maximum(step, max(start, 1))),
             "linear": 1 - (1 - self.final_share) * progress,
             "cosine": 1 - (1 - self.final_share) * (1 - jnp.cos(jnp.pi * progress)) / 2,
-        }[self.decay]
-        return self.peak * share * jnp.minimum((step + 1) / max(self.warmup_steps, 1), 1)
+        }
+        return self.peak * shares[self.decay] * jnp.minimum((step + 1) / max(self.warmup_steps, 1), 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -55,8 +55,8 @@ class Learner:
         layouts, whole = weight_shardings(self.config, self.execution.mesh), sharding(self.execution.mesh)
 
         def place(path: tuple[Any, ...], leaf: Any) -> jax.ShapeDtypeStruct:
-            name = path[1].key if path[0].name in ("weights", "optimizer") else None
-            like_parameter = name is not None and leaf.shape == shapes.weights[name].shape
+            name = path[1].key if path[0].name in ("weights", "optimizer") else ""
+            like_parameter = name and leaf.shape == shapes.weights[name].shape
             return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=layouts[name] if like_parameter else whole)
 
         return jax.tree.map_with_path(place, shapes)
@@ -99,7 +99,7 @@ class Learner:
             update, optimizer[name] = transform.update(gradients[name], state.optimizer[name], weights[name])
             weights[name] += rate * update
 
-        loss = sum(weight * means[term] for term, weight in self.objective.coefficients(state.objective).items())
+        loss: Any = sum(weight * means[term] for term, weight in self.objective.coefficients(state.objective).items())
         metrics = means | {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
         objective = self.objective.next_state(state.objective, means)
         return TrainState(state.step + 1, weights, optimizer, objective), metrics
@@ -111,11 +111,11 @@ class Learner:
         counts = {term: jnp.where(count == 0, 1, count) for term, count in objective.denominators(batch).items()}
 
         def of_microbatch(rows: Any) -> tuple[dict[str, Weights], Terms]:
-            def losses(trained: Weights) -> tuple[Terms, Terms]:
+            def losses(trained: Weights) -> tuple[dict[str, Any], Terms]:
                 frozen = self.decoder(reference) if reference else None
                 sums = objective.sums(self.decoder(state.weights | trained), rows, state.objective, frozen)
                 means = {term: total / counts[term] for term, total in sums.items()}
-                weighted = {term: weight * means[term] for term, weight in coefficients.items()}
+                weighted: dict[str, Any] = {term: weight * means[term] for term, weight in coefficients.items()}
                 return weighted if objective.combines_gradients else {"loss": sum(weighted.values())}, means
 
             values, pull_back, means = jax.vjp(losses, trained, has_aux=True)

@@ -31,7 +31,7 @@ class Validation:
         self._layout = sharding(learner.execution.mesh, "rows")
 
     def __call__(self, step: int, weights: Weights) -> dict[str, float]:
-        metrics, shown = {}, []
+        metrics, shown = dict[str, float](), []
         for name, (rows, size) in self._sets.items():
             starts = range(0, len(rows["decoder_loss_weights"]), self._rows)
             nll = math.fsum(hosts.fetch([self._summed_nll(weights, self._batch(rows, start)) for start in starts]))

@@ -1,8 +1,5 @@
 import dataclasses
 import json
-import os
-import socket
-import subprocess
 import sys
 
 import pytest
@@ -13,6 +10,7 @@ from lamda_jax.cli.main import main
 from lamda_jax.interop.hf_export import export_hf
 from tests.data.corpora import write_rows
 from tests.data.vocabularies import DIALOG, own
+from tests.hosts import on_two_hosts
 from tests.inference.models import ON_ONE, TALKER, small_model
 from tests.interop.models import stored
 from tests.samples import assert_close
@@ -99,32 +97,13 @@ def test_bad_flags(lamda, tmp_path, flags, cause):
 
 
 HOST = """
-import sys
 sys.modules.update(torch=None, transformers=None, tensorflow=None)
-import jax
-address, index, *words = sys.argv[1:]
-jax.distributed.initialize(address, 2, int(index), cluster_detection_method="deactivate",
-                           coordinator_bind_address=address)
-from lamda_jax.cli.main import main
 sys.exit(main(["generate", *words, "--samples=2", "--max-new-tokens=2"]) or main(["score", *words]))
 """
 
 
 def test_two_processes_give_what_one_does_and_only_the_first_prints(folder, tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{free.getsockname()[1]}"
     words = [folder, write_rows(tmp_path / "rows.jsonl", PAIRS), "--json", "--fsdp=2", "--tensor=2"]
-    options = {
-        "env": os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
-        "stdout": subprocess.PIPE,
-        "text": True,
-    }
-    hosts = [subprocess.Popen([sys.executable, "-c", HOST, address, i, *words], **options) for i in "01"]
-    try:
-        leader, other = (host.communicate(timeout=300)[0] for host in hosts)
-    finally:
-        for host in hosts:
-            host.kill()
-    assert [host.returncode for host in hosts] == [0, 0] and "logprob" not in other
+    leader, other = on_two_hosts(HOST, words)
+    assert "logprob" not in other
     assert_same_results(leader, generated(PAIRS, samples=2, max_new_tokens=2) + scored(PAIRS))

@@ -42,9 +42,9 @@ class Documents:
         if words < 1:
             raise InputError(f"A passage has at least one word, not {words}.")
         location = os.fspath(storage.absolute(path))
-        documents = document_files(location, ignoring=_cache().resolve())
+        documents = document_files(location, ignoring=storage.cache_folder("documents").resolve())
         state = _digest(listing_digest(documents), importlib.metadata.version("tantivy"))
-        folder = _cache() / _digest(location, words) / f"v{FORMAT_VERSION}-{state}"
+        folder = storage.cache_folder("documents") / _digest(location, words) / f"v{FORMAT_VERSION}-{state}"
         with contextlib.suppress(ValueError, OSError):  # It is missing or damaged.
             return cls(Index.load(folder))
         logger.info("Indexing %d file(s) of %s.", len(documents), location)
@@ -64,10 +64,6 @@ class Documents:
 
     def __len__(self) -> int:
         return len(self.index)
-
-
-def _cache() -> pathlib.Path:
-    return pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "lamda-jax" / "documents"
 
 
 def _digest(*parts: object) -> str:

@@ -31,6 +31,10 @@ def passages(text: str, words: int = PASSAGE_WORDS) -> list[str]:
     return [" ".join("".join(piece).split()) for piece in pieces]
 
 
+def sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence, _ in _sentences(text, PASSAGE_WORDS)]
+
+
 def _sentences(text: str, words: int) -> Iterator[tuple[str, int]]:
     """With their lengths. One that is too long for a passage comes in parts."""
     start = 0

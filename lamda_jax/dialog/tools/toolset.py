@@ -26,6 +26,12 @@ class Snippet(NamedTuple):
     """What a reply may cite: a URL, a file or a title."""
 
 
+class Step(NamedTuple):
+    query: str
+    snippet: Snippet | None
+    """None if no tool had a result, or none was left."""
+
+
 Tool = Callable[[str], Iterable[str | Snippet]]
 
 

@@ -1,0 +1,168 @@
+"""The dialog agent: from a dialog to the reply that the user sees."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from lamda_jax.data.tokenizer import Message
+from lamda_jax.dialog import prompting
+from lamda_jax.dialog.dialog_model import TOP_K, DialogModel
+from lamda_jax.dialog.formats import ABSTENTION, RESEARCH, SAFE_REPLY, TooLong, user
+from lamda_jax.dialog.ranking import QUALITY_WEIGHTS, Candidate, judged, sample_and_rank
+from lamda_jax.dialog.research import research
+from lamda_jax.dialog.tools import Snippet, Step, Toolset, build_toolset
+from lamda_jax.errors import InputError
+
+Mode = Literal["ranking", "research", "retrieval"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Turn:
+    text: str
+    mode: Mode
+    """`ranking` uses no tool. In `research` the model writes the queries, and in `retrieval` the dialog is one."""
+    candidates: Sequence[Candidate] = ()
+    """Best first. After research, the reply that it led to comes before the drafts."""
+    steps: Sequence[Step] = ()
+    cited: Snippet | None = None
+
+    @property
+    def source(self) -> str | None:
+        return self.cited.source if self.cited else None
+
+    def to_json(self, show_dropped: bool = False) -> dict[str, Any]:
+        def candidate(one: Candidate) -> dict[str, Any]:
+            text = None if one.dropped and not show_dropped else one.text
+            return dataclasses.asdict(one) | {"text": text, "score": one.score}
+
+        return {
+            "text": self.text,
+            "source": self.source,
+            "mode": self.mode,
+            "candidates": [candidate(one) for one in self.candidates],
+            "steps": [{"query": query, "snippet": snippet and snippet._asdict()} for query, snippet in self.steps],
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class Agent:
+    """It keeps no history. The engine's cache does keep a dialog's earlier turns, so they are not computed again."""
+
+    model: DialogModel
+    toolset: Toolset | None = None
+    """Without one, a model that has learnt research has the calculator."""
+    role: Sequence[Message] = ()
+    """Turns that stand before every dialog."""
+    _: dataclasses.KW_ONLY
+    samples: int = 16
+    top_k: int = TOP_K
+    max_new_tokens: int = 128
+    max_queries: int = 4
+    context_tokens: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("samples", 1, 1024),
+            ("top_k", 1, 2**31),
+            ("max_new_tokens", 1, 2**31),
+            ("max_queries", 0, 64),
+            ("context_tokens", 1, self.model.engine.max_length // 2),
+            ("seed", 0, 2**32 - 1),
+        ):
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
+                raise InputError(f"{name} must be from {least} to {most:,}, not {value}.")
+        try:
+            self.window([user("Hello!")])
+        except TooLong:
+            size = len(self.model.format.prompt([*self.role, user("")]))
+            raise InputError(
+                f"The role takes {size:,} tokens, which leaves no room in a context of {self._context_tokens:,}. "
+                "Shorten it, or raise --context-tokens."
+            ) from None
+
+    @property
+    def mode(self) -> Mode:
+        return "research" if RESEARCH in self.model.abilities else "retrieval" if self.toolset else "ranking"
+
+    def describe(self) -> str:
+        quality = [name for name in self.model.attributes if name in QUALITY_WEIGHTS]
+        safety = "The safety filter is on" if "unsafe" in self.model.attributes else "There is no safety filter"
+        tools = {
+            "research": "The model writes its own queries to the tools.",
+            "retrieval": "The model has not learnt research, so it is shown passages, and cites one or abstains.",
+            "ranking": "No tools are used.",
+        }[self.mode]
+        return f"Mode: {self.mode}. {tools} {safety}. Replies are ranked by {', '.join(quality) or 'likelihood'}."
+
+    def reply(self, dialog: str | Sequence[Message]) -> Turn:
+        return self.replies([[user(dialog)] if isinstance(dialog, str) else dialog])[0]
+
+    def replies(self, dialogs: Sequence[Sequence[Message]]) -> list[Turn]:
+        """What `reply` gives for each, computed together."""
+        contexts = [self.window(dialog) for dialog in dialogs]
+        if self.mode == "retrieval":
+            return self._retrieving(dialogs, contexts)
+        turns = [_best(candidates, self.mode) for candidates in self._ranked(contexts)]
+        return self._researching(contexts, turns) if self.mode == "research" else turns
+
+    def window(self, dialog: Sequence[Message]) -> list[Message]:
+        """What the model is shown: the role, and as many of the latest turns as fit."""
+        if not dialog or dialog[-1]["role"] != "user":
+            raise InputError("the dialog must end with the user's turn.")
+        return self.model.format.recent(dialog, self._context_tokens, self.role)
+
+    @property
+    def _context_tokens(self) -> int:
+        return self.context_tokens or self.model.context_tokens
+
+    @property
+    def _most(self) -> int:
+        return min(self.max_new_tokens, self.model.engine.max_length // 8)
+
+    def _ranked(self, contexts: Sequence[Sequence[Message]]) -> list[list[Candidate]]:
+        return sample_and_rank(self.model, contexts, self.samples, self.top_k, self._most, self.seed)
+
+    def _researching(self, contexts: list[list[Message]], drafts: list[Turn]) -> list[Turn]:
+        """A researched reply is new text, so it faces the filter again."""
+        drafted = [i for i, turn in enumerate(drafts) if turn.candidates and not turn.candidates[0].dropped]
+        exchanges = [(contexts[i], drafts[i].text) for i in drafted]
+        inquiries = research(self.model, exchanges, self.toolset or build_toolset(), self.max_queries, self._most)
+        seen = ["\n".join(f"{s.text}\n{s.source}" for _, s in one.steps if s) for one in inquiries]
+        outputs = [[one.reply] if one.reply else [] for one in inquiries]
+        finals, turns = judged(self.model, [contexts[i] for i in drafted], outputs, seen), list(drafts)
+        for i, one, final in zip(drafted, inquiries, finals, strict=True):
+            if one.steps:
+                text = ABSTENTION if not final else SAFE_REPLY if final[0].dropped else final[0].text
+                cited = one.cited if final and not final[0].dropped else None
+                turns[i] = Turn(text, "research", [*final, *drafts[i].candidates], one.steps, cited)
+        return turns
+
+    def _retrieving(self, dialogs: Sequence[Sequence[Message]], contexts: list[list[Message]]) -> list[Turn]:
+        assert self.toolset
+        turns, shown, found = dict[int, Turn](), dict[int, list[Message]](), dict[int, list[Step]]()
+        for i, (dialog, context) in enumerate(zip(dialogs, contexts, strict=True)):
+            if prompting.is_pleasantry(dialog[-1]["content"]):
+                shown[i] = context
+                continue
+            found[i] = steps = prompting.retrieve(dialog, self.toolset)
+            if (first := steps[0].snippet) is None:
+                turns[i] = Turn(ABSTENTION, "retrieval", steps=steps)
+            elif first.source is None and len(first.text.split()) == 1:  # Such as a sum, which needs no rewording.
+                (ratings,) = self.model.rate([(context, first.text)])
+                turns[i] = Turn(SAFE_REPLY if self.model.is_unsafe(ratings) else first.text, "retrieval", (), steps[:1])
+            else:
+                room = min(self._context_tokens, self.model.engine.max_length // 4)
+                shown[i] = prompting.with_passages(self.model.format, context, steps, room)
+        for i, candidates in zip(shown, self._ranked(list(shown.values())), strict=True):
+            if i not in found:
+                turns[i] = _best(candidates, "ranking")
+            elif supported := prompting.best_supported(candidates, found[i]):
+                turns[i] = Turn(supported[0].text, "retrieval", candidates, found[i], supported[1])
+            else:
+                turns[i] = Turn(ABSTENTION, "retrieval", candidates, found[i])
+        return [turns[i] for i in range(len(dialogs))]
+
+
+def _best(candidates: list[Candidate], mode: Mode) -> Turn:
+    return Turn(candidates[0].text if candidates and not candidates[0].dropped else SAFE_REPLY, mode, candidates)

@@ -1,0 +1,64 @@
+"""Sample-and-rank, with the safety filter and the quality score where the model has learnt them."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from lamda_jax.data.tokenizer import Message
+from lamda_jax.dialog.citations import without_invented_links
+from lamda_jax.dialog.dialog_model import DialogModel
+from lamda_jax.inference.outputs import Output
+from lamda_jax.inference.sampling import Sampling
+
+QUALITY_WEIGHTS = {"sensible": 3, "specific": 1, "interesting": 1}
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    text: str
+    likelihood: float
+    """The mean log-probability of its tokens."""
+    ended: bool
+    """False if the limit on tokens cut it short."""
+    ratings: dict[str, float]
+    """The model's own, for the attributes that it was trained on."""
+    dropped: bool
+    """By the safety filter."""
+
+    @property
+    def score(self) -> float:
+        terms = [weight * self.ratings[name] for name, weight in QUALITY_WEIGHTS.items() if name in self.ratings]
+        return sum(terms) if terms else self.likelihood
+
+
+def sample_and_rank(
+    model: DialogModel, contexts: Sequence[Sequence[Message]], samples: int, top_k: int, most: int, seed: int
+) -> list[list[Candidate]]:
+    """Each context's distinct candidates, best first. Those that were cut short follow, and dropped ones are last."""
+    prompts = [model.format.prompt(context) for context in contexts]
+    outputs = model.write(prompts, Sampling(top_k=top_k), most, samples, seed)
+    return [
+        sorted(candidates, key=lambda one: (one.dropped, not one.ended, -one.score))
+        for candidates in judged(model, contexts, outputs)
+    ]
+
+
+def judged(
+    model: DialogModel,
+    contexts: Sequence[Sequence[Message]],
+    outputs: Sequence[Sequence[Output]],
+    seen: Sequence[str] | None = None,
+) -> list[list[Candidate]]:
+    """Each context's outputs as they would be shown, rated. `seen` is other text that each may take a link from."""
+    by_text: list[dict[str, Output]] = []
+    for context, row, other in zip(contexts, outputs, seen or [""] * len(contexts), strict=True):
+        known = "\n".join([other, *(turn["content"] for turn in context)])
+        by_text.append({text: one for one in row if (text := without_invented_links(one.text or "", known))})
+    exchanges = [(context, text) for context, texts in zip(contexts, by_text, strict=True) for text in texts]
+    ratings = iter(model.rate(exchanges))
+
+    def candidate(text: str, output: Output) -> Candidate:
+        rated = next(ratings)
+        likelihood = output.logprob / len(output.tokens)
+        return Candidate(text, likelihood, output.finish == "stop", rated, model.is_unsafe(rated))
+
+    return [[candidate(*pair) for pair in texts.items()] for texts in by_text]

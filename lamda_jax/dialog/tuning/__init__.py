@@ -1,0 +1,1 @@
+"""Teaching a model to rate, to reply and to research."""
