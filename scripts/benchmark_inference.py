@@ -251,6 +251,7 @@ def main() -> None:
     parser.add_argument("--tuning-rows", type=int, default=96)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     benchmark = Benchmark(options)
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, transformers {transformers.__version__}\n")
     print("| job | ours, first call, s | ours, s | transformers, s | times as fast |\n|---|---|---|---|---|")

@@ -21,8 +21,7 @@ def einsum(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.floa
 def product(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:
     """`einsum` for large matrices, which XLA's CPU backend multiplies fastest just as they are given.
 
-    Left to itself, it folds in a transpose that its fast kernel cannot take, or arithmetic that needs a fresh
-    buffer as large as an operand.
+    Left to itself, it folds in a transpose that its fast kernel cannot take.
     """
     left, right = _unfused((left, right))
     return _unfused(einsum(equation, left, right, dtype))

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -12,8 +11,7 @@ _HIDDEN = -1e30  # Finite, so that a query which sees no key of a tile gives no 
 
 
 def as_bias(visible: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """A mask to add to scores. Kept apart from them, it is computed once for all heads."""
-    return jax.lax.optimization_barrier(jnp.where(visible, 0.0, _HIDDEN))
+    return jnp.where(visible, 0.0, _HIDDEN).astype(jnp.float32)
 
 
 class RunningSoftmax(NamedTuple):
