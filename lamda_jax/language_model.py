@@ -9,16 +9,18 @@ from etils import epath
 from lamda_jax.data import examples
 from lamda_jax.data.examples import Row
 from lamda_jax.data.records import Record
-from lamda_jax.data.tokenizer import Tokenizer
+from lamda_jax.data.tokenizer import Example, Tokenizer
 from lamda_jax.errors import InputError
-from lamda_jax.inference.engine import Engine
+from lamda_jax.inference.engine import Engine, longest_sequence
 from lamda_jax.inference.generate import Search, decode
 from lamda_jax.inference.outputs import Ending, Output
 from lamda_jax.inference.sampling import Likeliest, Sampling
 from lamda_jax.inference.score import Score, score
 from lamda_jax.loading import open_model
+from lamda_jax.model.config import ModelConfig
 from lamda_jax.model.execution import Execution, keep_compilations
 from lamda_jax.model.sharding import MeshShape
+from lamda_jax.stored import StoredModel
 
 MOST_SAMPLES = 100_000
 MOST_BEAMS = 256
@@ -71,6 +73,44 @@ class Decoding:
 
 
 @dataclasses.dataclass(frozen=True)
+class Requests:
+    """Checks options and turns rows into tokens. It needs no weights, so a command can do this before it reads them."""
+
+    config: ModelConfig
+    tokenizer: Tokenizer | None
+
+    def options(self, decoding: Mapping[str, Any], streaming: bool = False) -> Decoding:
+        options, size = Decoding(**decoding), self.config.vocab_size
+        if streaming and (options.samples > 1 or options.beams > 1 or self.tokenizer is None):
+            raise InputError("Streaming needs a tokenizer, one sample and no beams.")
+        if options.stop_strings and self.tokenizer is None:
+            raise InputError("Stop strings need a vocabulary. Name one with --vocab.")
+        for token in options.stop_tokens or ():
+            if not 0 <= token < size:
+                raise InputError(f"The stop token {token} is not a token of this model, whose ids are 0 to {size - 1}.")
+        return options
+
+    def prompt(self, record: Record, options: Decoding) -> tuple[list[int], Ending]:
+        prompt = examples.prompt_tokens(record, self.tokenizer, self.config.vocab_size)
+        self._check_length(record, len(prompt), spare=1)
+        own = self.tokenizer.stop_ids if self.tokenizer else (1,)  # SeqIO's end token.
+        stops = frozenset(own if options.stop_tokens is None else options.stop_tokens)
+        return prompt, Ending(
+            self.tokenizer, stops, options.stop_strings, () if examples.has(record, "messages") else prompt
+        )
+
+    def example(self, record: Record) -> Example:
+        example = examples.scored_example(record, self.tokenizer, self.config.vocab_size)
+        self._check_length(record, len(example.tokens), spare=0)
+        return example
+
+    def _check_length(self, record: Record, length: int, spare: int) -> None:
+        if length + spare > (most := longest_sequence(self.config)):
+            also = ", with a reply" if spare else ""
+            raise record.error(f"the row has {length:,} tokens, and the model reads at most {most:,}{also}.")
+
+
+@dataclasses.dataclass(frozen=True)
 class LanguageModel:
     """A row is a string, or a mapping with the columns that the command line reads.
 
@@ -90,8 +130,8 @@ class LanguageModel:
 
     def generate_each(self, rows: Any, **decoding: Any) -> Iterator[list[Output]]:
         """Yields each row's outputs, in order, as soon as it and those before it have ended."""
-        options, records = self._options(decoding), _records(rows, "prompt")
-        prompts = [self._prompt(record, options) for record in records]
+        options, records = self._requests.options(decoding), _records(rows, "prompt")
+        prompts = [self._requests.prompt(record, options) for record in records]
         started: dict[int, list[Search]] = {}
 
         def searches() -> Iterator[Search]:
@@ -109,10 +149,8 @@ class LanguageModel:
 
     def stream(self, row: Row, *, index: int = 0, **decoding: Any) -> Iterator[str]:
         """Pieces of text as they are generated. Joined, they are `generate`'s text for a row at `index`."""
-        options = self._options(decoding)
-        if options.samples > 1 or options.beams > 1 or self.tokenizer is None:
-            raise InputError("Streaming needs a tokenizer, one sample and no beams.")
-        prompt, ending = self._prompt(examples.as_records([row], "prompt")[0], options)
+        options = self._requests.options(decoding, streaming=True)
+        prompt, ending = self._requests.prompt(examples.as_records([row], "prompt")[0], options)
         return self._pieces(self._search(prompt, ending, options, index, 0), ending)
 
     def _pieces(self, search: Search, ending: Ending) -> Iterator[str]:
@@ -127,41 +165,17 @@ class LanguageModel:
 
     def score(self, rows: Any, progress: Callable[[int], object] = lambda count: None) -> Any:
         """A `Score` for one row, or a list of them for several. `progress` is told how many more are done."""
-        encoded = []
-        for record in _records(rows, "text"):
-            encoded.append(examples.scored_example(record, self.tokenizer, self.engine.config.vocab_size))
-            self._check_length(record, len(encoded[-1].tokens), spare=0)
+        encoded = [self._requests.example(record) for record in _records(rows, "text")]
         scores: list[Score] = score(self.engine, encoded, progress)
         return scores[0] if _is_one(rows) else scores
 
-    def _options(self, decoding: Mapping[str, Any]) -> Decoding:
-        options, size = Decoding(**decoding), self.engine.config.vocab_size
-        if options.stop_strings and self.tokenizer is None:
-            raise InputError("Stop strings need a vocabulary. Name one with --vocab.")
-        for token in options.stop_tokens or ():
-            if not 0 <= token < size:
-                raise InputError(f"The stop token {token} is not a token of this model, whose ids are 0 to {size - 1}.")
-        return options
-
-    def _prompt(self, record: Record, options: Decoding) -> tuple[list[int], Ending]:
-        prompt = examples.prompt_tokens(record, self.tokenizer, self.engine.config.vocab_size)
-        self._check_length(record, len(prompt), spare=1)
-        own = self.tokenizer.stop_ids if self.tokenizer else (1,)  # SeqIO's end token.
-        stops = frozenset(own if options.stop_tokens is None else options.stop_tokens)
-        return prompt, Ending(
-            self.tokenizer, stops, options.stop_strings, () if examples.has(record, "messages") else prompt
-        )
+    @property
+    def _requests(self) -> Requests:
+        return Requests(self.engine.config, self.tokenizer)
 
     def _search(self, prompt: list[int], ending: Ending, options: Decoding, row: int, sample: int) -> Search:
         room = min(options.max_new_tokens, self.engine.max_length - len(prompt))
         return Search(prompt, options.rule, room, ending, (options.seed, row, sample), options.beams)
-
-    def _check_length(self, record: Record, length: int, spare: int) -> None:
-        if length + spare > self.engine.max_length:
-            also = ", with a reply" if spare else ""
-            raise record.error(
-                f"the row has {length:,} tokens, and the model reads at most {self.engine.max_length:,}{also}."
-            )
 
 
 def _is_one(rows: object) -> bool:
@@ -173,7 +187,7 @@ def _records(rows: Any, text_as: str) -> list[Record]:
 
 
 def load(
-    model: epath.PathLike,
+    model: epath.PathLike | StoredModel,
     *,
     dtype: Literal["float32", "bfloat16"] = "float32",
     mesh: MeshShape = MeshShape(),
@@ -183,6 +197,6 @@ def load(
 ) -> LanguageModel:
     """Loads a run or one of its steps, a Hugging Face folder or hub name, or a T5X checkpoint onto the devices."""
     keep_compilations()
-    stored = open_model(model, vocab=vocab, activation=activation)
+    stored = model if isinstance(model, StoredModel) else open_model(model, vocab=vocab, activation=activation)
     engine = Engine.of(stored, Execution(mesh_shape=mesh, dtype=dtype), cache_tokens)
     return LanguageModel(engine, stored.tokenizer, stored.abilities, stored.settings)

@@ -126,6 +126,8 @@ def test_stop_tokens_stop_strings_and_streaming(model):
         ("generate", "a long, long, long prompt", "reads at most 8"),
         ("score", {"tokens": [3, 512]}, "512 is not a token"),
         ("score", {"tokens": [3.5]}, "3.5 is not a token"),
+        ("score", {"tokens": [float("nan")]}, "nan is not a token"),
+        ("score", {"tokens": [10**400]}, "0 is not a token"),
         ("score", {"prompt": None}, r"prompt \(null\)"),
         ("score", {"tokens": []}, "one or more ids"),
         ("score", {"prompt": "a"}, "no column response"),

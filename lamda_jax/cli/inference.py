@@ -8,11 +8,11 @@ import sys
 from tqdm import tqdm
 
 from lamda_jax import hosts
-from lamda_jax.cli.models import given, load_model
+from lamda_jax.cli.models import given, load_model, stored_model
 from lamda_jax.cli.output import emit, write
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.errors import InputError
-from lamda_jax.language_model import Decoding
+from lamda_jax.language_model import Decoding, Requests
 
 logger = logging.getLogger(__name__)
 
@@ -22,12 +22,16 @@ def generate(options: argparse.Namespace) -> None:
     Decoding(**decoding)  # Refuses a bad option before the model is read.
     if options.stream and options.json:
         raise InputError("--stream prints text as it comes, and cannot be combined with --json.")
-    records, model = _rows(options), load_model(options)
+    records, stored = _rows(options), stored_model(options)
+    requests = Requests(stored.config, stored.tokenizer)
+    checked = requests.options(decoding, options.stream)
+    for record in records:  # Tokenizing twice costs little beside reading the weights for a row that is bad.
+        requests.prompt(record, checked)
+    model = load_model(options, stored)
     if options.stream:
-        streams = [model.stream(record, index=index, **decoding) for index, record in enumerate(records)]
-        for record, pieces in zip(records, streams, strict=True):
+        for index, record in enumerate(records):
             write(_heading(record.where, len(records)))
-            for piece in pieces:
+            for piece in model.stream(record, index=index, **decoding):
                 write(piece)
             write("\n")
         return
@@ -44,7 +48,10 @@ def generate(options: argparse.Namespace) -> None:
 
 
 def score(options: argparse.Namespace) -> None:
-    records, model = _rows(options), load_model(options)
+    records, stored = _rows(options), stored_model(options)
+    for record in records:
+        Requests(stored.config, stored.tokenizer).example(record)
+    model = load_model(options, stored)
     with _progress(records) as bar:
         scores = model.score(records, bar.update)
     for one in scores:

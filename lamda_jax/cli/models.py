@@ -5,17 +5,22 @@ import dataclasses
 from typing import Any
 
 from lamda_jax.language_model import LanguageModel, load
+from lamda_jax.loading import open_model
 from lamda_jax.model.sharding import MeshShape
+from lamda_jax.stored import StoredModel
 
 
-def load_model(options: argparse.Namespace) -> LanguageModel:
+def stored_model(options: argparse.Namespace) -> StoredModel:
+    return open_model(options.model, vocab=options.vocab, activation=options.activation)
+
+
+def load_model(options: argparse.Namespace, stored: StoredModel | None = None) -> LanguageModel:
+    """`stored` is the model, if the command has opened it already."""
     return load(
-        options.model,
+        stored or stored_model(options),
         dtype=options.dtype,
         mesh=MeshShape(fsdp=options.fsdp, tensor=options.tensor),
         cache_tokens=options.cache_tokens,
-        vocab=options.vocab,
-        activation=options.activation,
     )
 
 

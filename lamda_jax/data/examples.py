@@ -103,11 +103,7 @@ def _given_tokens(record: Record, vocab_size: int) -> list[int]:
     if isinstance(tokens, str | Mapping) or not isinstance(tokens, Iterable) or not (tokens := list(tokens)):
         raise record.error("tokens must be a list of one or more ids.")
     for token in tokens:
-        if (
-            isinstance(token, bool)
-            or not isinstance(token, Real)
-            or not (0 <= float(token) < vocab_size and token % 1 == 0)
-        ):
+        if isinstance(token, bool) or not isinstance(token, Real) or token < 0 or not token < vocab_size or token % 1:
             raise record.error(f"{token!r} is not a token: this model's are whole numbers from 0 to {vocab_size - 1}.")
     return [int(token) for token in tokens]
 

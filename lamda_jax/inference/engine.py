@@ -28,6 +28,10 @@ _MOST_SLOTS = 1 << 18
 _MOST_LOGITS = 256
 
 
+def longest_sequence(config: ModelConfig) -> int:
+    return min(config.max_length or LONGEST_SEQUENCE, LONGEST_SEQUENCE)
+
+
 class Readout(Hashable, Protocol):
     """A function of many slots' logits, with an array of arguments for each. Equal ones share a compilation."""
 
@@ -49,7 +53,7 @@ class Engine:
         if cache_tokens is not None and cache_tokens < 1:
             raise InputError(f"The cache needs room for at least 1 token, not {cache_tokens}.")
         self.config, self.execution, self.tree = config, execution, PrefixTree()
-        self.max_length = min(config.max_length or LONGEST_SEQUENCE, LONGEST_SEQUENCE)
+        self.max_length = longest_sequence(config)
         self.devices = shard_count(execution.mesh, "rows")
         self.full_batch = self.devices * (64 if execution.on_cpu else 256)
         """Sequences to decode together. With more, arithmetic and not memory bounds a step, and nothing is gained."""

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import lamda_jax
-from lamda_jax.cli import inference
+from lamda_jax.cli import models
 from lamda_jax.cli.main import main
 from lamda_jax.interop.hf_export import export_hf
 from tests.data.corpora import write_rows
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def lamda(folder, capsys, monkeypatch):
     """Runs a command on one device, and gives its exit code, results and logs."""
-    monkeypatch.setattr(inference, "load", lambda model, **options: lamda_jax.load(model, **options | ON_ONE))
+    monkeypatch.setattr(models, "load", lambda model, **options: lamda_jax.load(model, **options | ON_ONE))
     return lambda command, file, *flags: (main([command, folder, str(file), *flags]), *capsys.readouterr())
 
 
@@ -79,19 +79,26 @@ def test_score_reads_a_spreadsheets_table(lamda, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["generate", "score"])
-def test_an_empty_file_has_no_results_and_a_bad_row_stops_all_of_them(lamda, tmp_path, command):
+def test_an_empty_file_has_no_results_and_a_bad_row_is_named_before_loading(lamda, tmp_path, monkeypatch, command):
     file = write_rows(tmp_path / "rows.jsonl", [])
     assert lamda(command, file, "--json") == (0, "", f"Warning: {file} has no rows.\n")
     write_rows(tmp_path / "rows.jsonl", ["a", {"tokens": [3] * 140_000}])
+    monkeypatch.delattr(models, "load")
     code, out, err = lamda(command, file)
     assert (code, out) == (2, "") and f"{file}, row 2: the row has 140,000 tokens" in err
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["--stream", "--json"], "cannot be combined"), (["--stream", "--beams=2"], "no beams"), (["--top-k=0"], "Top-k")],
+    [
+        (["--stream", "--json"], "cannot be combined"),
+        (["--stream", "--beams=2"], "no beams"),
+        (["--top-k=0"], "Top-k"),
+        (["--stop-token=512"], "stop token 512"),
+    ],
 )
-def test_bad_flags(lamda, tmp_path, flags, cause):
+def test_bad_flags_are_refused_before_loading(lamda, tmp_path, monkeypatch, flags, cause):
+    monkeypatch.delattr(models, "load")
     code, out, err = lamda("generate", write_rows(tmp_path / "rows.jsonl", PROMPTS), *flags)
     assert (code, out) == (2, "") and cause in err
 
