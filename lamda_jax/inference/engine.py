@@ -23,6 +23,7 @@ from lamda_jax.stored import Index, StoredModel
 
 LONGEST_SEQUENCE = 1 << 17
 """For a model that states no limit of its own."""
+MOST_CACHE_TOKENS = 1 << 22
 _CPU_CACHE_BYTES = 1 << 30
 _MOST_SLOTS = 1 << 18
 _MOST_LOGITS = 256
@@ -50,8 +51,8 @@ class Engine:
     def __init__(self, config: ModelConfig, execution: Execution, cache_tokens: int | None = None):
         """`cache_tokens` bounds the cache, which grows past it only for one sequence that needs more."""
         weight_shardings(config, execution.mesh)
-        if cache_tokens is not None and cache_tokens < 1:
-            raise InputError(f"The cache needs room for at least 1 token, not {cache_tokens}.")
+        if cache_tokens is not None and not 1 <= cache_tokens <= MOST_CACHE_TOKENS:
+            raise InputError(f"The cache holds from 1 to {MOST_CACHE_TOKENS:,} tokens, not {cache_tokens:,}.")
         self.config, self.execution, self.tree = config, execution, PrefixTree()
         self.max_length = longest_sequence(config)
         self.devices = shard_count(execution.mesh, "rows")
@@ -84,6 +85,9 @@ class Engine:
 
     def set_weights(self, weights: Weights) -> None:
         """Copies in a trainer's weights. Nothing is compiled again."""
+        for name, parameter in self.config.parameters().items():
+            if (shape := weights[name].shape if name in weights else None) != parameter.shape:
+                raise InputError(f"These are another model's weights: {name} has shape {shape}, not {parameter.shape}.")
 
         def place(name: str, layer: int | None) -> Array:
             _, axes, dtype = self._placement(name)

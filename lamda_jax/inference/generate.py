@@ -2,16 +2,15 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from lamda_jax.errors import RunError
 from lamda_jax.inference.engine import Engine
 from lamda_jax.inference.prefix_tree import EMPTY, Path, PrefixTree
 from lamda_jax.inference.sampling import Likeliest, Sampling
+from lamda_jax.inference.score import require_finite
 
 
 class Hypothesis(NamedTuple):
@@ -118,8 +117,7 @@ def _step(engine: Engine, active: list[Search]) -> None:
         ]
         slots, draws = zip(*beams, strict=True)
         tokens, logprobs = engine.read(rule, slots, np.array(draws, np.uint32))
-        if math.isnan(logprobs.sum()):
-            raise RunError("The model's logits are not finite, so its weights are damaged or have diverged.")
+        require_finite(logprobs)
         choices = zip(tokens.tolist(), logprobs.tolist(), strict=True)
         for search in searches:
             search.advance(engine.tree, choices)

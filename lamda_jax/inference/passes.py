@@ -92,6 +92,7 @@ def _lay_out(tree: PrefixTree, spans: list[Span], total: int, devices: int) -> P
     visible, key_counts = np.zeros((count, size, width), bool), np.zeros(count, np.int32)
     for g, group in enumerate(layouts[size]):
         key_counts[g], first = len(group.keys), 0
+        key_slots[g] = group.keys[0]  # Any other slot may hold a NaN of earlier weights, which no mask hides.
         key_slots[g, : len(group.keys)] = group.keys
         for span in group.spans:
             columns, along, own = (group.columns(span), np.arange(len(span.path)), slice(first, first + span.size))

@@ -64,6 +64,13 @@ class PrefixTree:
 
     def extend(self, path: Path, tokens: Sequence[int]) -> Path:
         """The longer path, which takes over the caller's hold on `path`."""
+        try:
+            return self._extend(path, tokens)
+        except BaseException:  # After Ctrl-C, a slot that was claimed and never made pending must not be found.
+            self.forget()
+            raise
+
+    def _extend(self, path: Path, tokens: Sequence[int]) -> Path:
         serial, slots, new = self._serials[path[-1]] if len(path) else 0, [], 0
         for token in tokens:
             if (slot := self._children.get((serial, token))) is None:

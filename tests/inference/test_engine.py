@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from lamda_jax.errors import RunError
+from lamda_jax.errors import InputError, RunError
 from lamda_jax.model.execution import Execution
 from lamda_jax.model.sharding import MeshShape
 from tests import oracle
@@ -170,12 +170,21 @@ def test_weights_are_swapped_in_without_compiling(model, caplog):
     assert_true(scores, pairs, weights=second)
 
 
-def test_weights_that_diverged_are_an_error(model):
-    weights = oracle.random_weights(TALKER)
-    model.engine.set_weights(weights | {"final_norm": np.full_like(weights["final_norm"], np.nan)})
+def test_weights_that_diverged_are_an_error_and_leave_no_trace_on_the_next(model):
+    weights, pairs = oracle.random_weights(TALKER), [random_tokens(9, 9, 8)]
+    model.engine.set_weights(weights | {"embedding": np.full_like(weights["embedding"], np.nan)})
     with pytest.raises(RunError, match="not finite"):
         model.generate({"tokens": [3]})
     assert_nothing_is_held(model.engine.tree)
+    model.engine.set_weights(weights)
+    assert_true(score_pairs(model, pairs), pairs)
+
+
+def test_another_models_weights_and_an_absurd_cache_are_refused(model):
+    with pytest.raises(InputError, match=r"layers\.\w+ has shape \(1, "):
+        model.engine.set_weights(oracle.random_weights(dataclasses.replace(TALKER, num_layers=1)))
+    with pytest.raises(InputError, match="from 1 to 4,194,304 tokens"):
+        small_model(cache_tokens=(1 << 22) + 1)
 
 
 @pytest.mark.parametrize(

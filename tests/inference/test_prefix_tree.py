@@ -52,3 +52,16 @@ def test_released_tokens_are_found_again_until_their_room_is_needed_or_they_are_
     assert [computed(tokens) for tokens in ([1, 2, 3, 4], [1, 2, 3, 4], [7, 8, 9], [1, 2, 3, 4])] == [4, 0, 3, 1]
     tree.forget()
     assert computed([1, 2, 3, 4]) == 4
+
+
+def test_slots_that_were_claimed_just_before_ctrl_c_are_not_taken_for_computed():
+    def interrupted():
+        yield from (1, 2, 3)
+        raise KeyboardInterrupt
+
+    tree = PrefixTree()
+    tree.grow(8)
+    with pytest.raises(KeyboardInterrupt):
+        tree.extend(EMPTY, interrupted())
+    tree.extend(EMPTY, [1, 2, 3, 4])
+    assert [span.size for span in tree.pending] == [4]
