@@ -95,6 +95,11 @@ class Engine:
 
         self._install(place)
 
+    def fit(self, tokens: Sequence[int], more: int = 0) -> None:
+        """Grows the cache if it cannot hold `tokens` and `more` of them now."""
+        if lacking := self.tree.lacking(tokens, more):
+            self.make_room(lacking)
+
     def make_room(self, slots: int) -> None:
         capacity = 1 << (self.tree.capacity + slots - 1).bit_length()
         self.tree.grow(capacity)
@@ -103,7 +108,7 @@ class Engine:
 
     def read(self, readout: Readout, slots: Sequence[int], *arguments: np.ndarray) -> Any:
         """`readout` of the logits that follow each of `slots`, as NumPy arrays."""
-        self._compute()
+        self.compute()
         parts, columns = [], [np.asarray(slots, np.int32), *arguments]
         for start in range(0, len(slots), _MOST_LOGITS):
             count = min(len(slots) - start, _MOST_LOGITS)
@@ -111,7 +116,7 @@ class Engine:
             parts.append(_read(self._forward, readout, self._outer, self._finals, *(x[rows] for x in columns)))
         return jax.tree.map(lambda *xs: np.concatenate(xs)[: len(slots)], *hosts.fetch(parts))
 
-    def _compute(self) -> None:
+    def compute(self) -> None:
         spans, self.tree.pending = self.tree.pending, []
         try:
             for layout in passes.plan(self.tree, spans, self.devices, fixed_cost=self.full_batch // self.devices // 4):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -11,6 +12,9 @@ from lamda_jax.inference.engine import Engine
 from lamda_jax.inference.prefix_tree import EMPTY, Path, PrefixTree
 from lamda_jax.inference.sampling import Likeliest, Sampling
 from lamda_jax.inference.score import require_finite
+
+_LOOKAHEAD = 256
+"""Tokens that a search is promised room for. Most outputs end long before a generous limit."""
 
 
 class Hypothesis(NamedTuple):
@@ -44,16 +48,30 @@ class Search:
     """The seed, row and sample."""
     beams: int = 1
     running: list[tuple[Hypothesis, Path]] = dataclasses.field(default_factory=list, init=False)
+    """While the search is paused, their paths are empty."""
     ended: list[Hypothesis] = dataclasses.field(default_factory=list, init=False)
     """Best first. Final once nothing is running."""
 
     @property
+    def length(self) -> int:
+        """Tokens that each running beam has generated."""
+        return len(self.running[0][0].tokens) if self.running else 0
+
+    @property
     def slots_to_come(self) -> int:
-        return self.beams * (self.max_new_tokens - 1 - (len(self.running[0][0].tokens) if self.running else 0))
+        return self.beams * min(self.max_new_tokens - 1 - self.length, _LOOKAHEAD)
 
     def start(self, tree: PrefixTree) -> None:
-        self.running = [(Hypothesis(), tree.extend(EMPTY, self.prompt))]
+        """Begins, or goes on after a pause."""
+        beams = [so_far for so_far, _ in self.running] or [Hypothesis()]
+        self.running = [(so_far, tree.extend(EMPTY, [*self.prompt, *so_far.tokens])) for so_far in beams]
         tree.promised += self.slots_to_come
+
+    def pause(self, tree: PrefixTree) -> None:
+        """Gives up its slots. Those that others take meanwhile are computed again."""
+        beams = [(so_far, EMPTY) for so_far, _ in self.running]
+        self.stop(tree)
+        self.running = beams
 
     def stop(self, tree: PrefixTree) -> None:
         if self.running:
@@ -86,25 +104,47 @@ class Search:
 
 def decode(engine: Engine, searches: Iterable[Search]) -> Iterator[list[Search]]:
     """Yields the searches that each step advanced. They are taken from `searches` only as there is room."""
-    tree, waiting, active = engine.tree, iter(searches), list[Search]()
-    upcoming = next(waiting, None)
+    upcoming, active = iter(searches), list[Search]()
+    waiting = collections.deque(itertools.islice(upcoming, 1))
     try:
-        while upcoming or active:
+        while waiting or active:
             rows = sum(search.beams for search in active)
-            while upcoming and (not active or rows + upcoming.beams <= engine.full_batch):
-                if lacking := tree.shortfall(upcoming.prompt, upcoming.slots_to_come):
-                    if active:
-                        break
-                    engine.make_room(lacking)
-                upcoming.start(tree)
-                active.append(upcoming)
-                rows, upcoming = rows + upcoming.beams, next(waiting, None)
+            while waiting and _admit(engine, waiting[0], rows):
+                rows += waiting[0].beams
+                active.append(waiting.popleft())
+                waiting.extend(() if waiting else itertools.islice(upcoming, 1))
+            waiting.extendleft(_crowded_out(engine, active))
             _step(engine, active)
             advanced, active = active, [search for search in active if search.running]
             yield advanced
     finally:
         for search in active:
-            search.stop(tree)
+            search.stop(engine.tree)
+
+
+def _admit(engine: Engine, search: Search, active_rows: int) -> bool:
+    """Starts the search if there is room beside the active ones. One that would be alone always starts."""
+    rows, so_far = active_rows + search.beams, search.beams * search.length
+    if not active_rows:
+        engine.fit(search.prompt, so_far)
+    elif rows > engine.full_batch or engine.tree.shortfall(search.prompt, so_far + search.slots_to_come):
+        return False
+    search.start(engine.tree)
+    return True
+
+
+def _crowded_out(engine: Engine, active: list[Search]) -> list[Search]:
+    """Pauses the youngest searches until the next step fits. The cache grows only for one that is alone."""
+    tree, paused = engine.tree, []
+    while lacking := tree.lacking((), sum(search.beams for search in active if search.slots_to_come)):
+        if tree.pending:
+            engine.compute()  # Until then, pending spans hold their slots.
+        elif len(active) > 1:
+            paused.append(active.pop())
+            paused[-1].pause(tree)
+        else:
+            engine.make_room(lacking)
+    return paused
 
 
 def _step(engine: Engine, active: list[Search]) -> None:

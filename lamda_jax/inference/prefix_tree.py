@@ -32,7 +32,7 @@ class PrefixTree:
         self.pending: list[Span] = []
         """Slots that have been given out and not computed, parents first. Each span holds its path."""
         self.promised = 0
-        """Slots that running sequences may yet ask for."""
+        """Slots that running sequences may soon ask for."""
         self._idle: collections.OrderedDict[int, None] = collections.OrderedDict()
         # An edge starts at a serial number and not a slot, so reusing a slot cuts off what grew from it.
         self._children: dict[tuple[int, int], int] = {}
@@ -54,13 +54,17 @@ class PrefixTree:
         self._edges.clear()
 
     def shortfall(self, tokens: Sequence[int], more: int = 0) -> int:
-        """How many slots are lacking to hold `tokens` and then `more` of them."""
+        """How many slots are lacking to hold `tokens` and then `more` of them, and to keep what is promised."""
+        return self.lacking(tokens, more + self.promised)
+
+    def lacking(self, tokens: Sequence[int], more: int = 0) -> int:
+        """The same, whatever is promised."""
         serial, held = 0, 0
         for token in tokens:
             if (slot := self._children.get((serial, token))) is None or slot in self._idle:
                 break
             serial, held = self._serials[slot], held + 1
-        return max(len(tokens) - held + more + self.promised - len(self._idle), 0)
+        return max(len(tokens) - held + more - len(self._idle), 0)
 
     def extend(self, path: Path, tokens: Sequence[int]) -> Path:
         """The longer path, which takes over the caller's hold on `path`."""

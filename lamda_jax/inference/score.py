@@ -90,13 +90,16 @@ def _over_paths(
             tree.release(held.popitem()[1])
 
     try:
+        new = 0
         for i in sorted(range(len(sequences)), key=sequences.__getitem__):
             tokens = sequences[i]
-            if tree.shortfall(tokens) or sum(span.size for span in tree.pending) >= 8 * SIZES[-1] * engine.devices:
+            if tree.shortfall(tokens) or new >= 8 * SIZES[-1] * engine.devices:
                 finish()
-            if lacking := tree.shortfall(tokens):
-                engine.make_room(lacking)
+                engine.fit(tokens)
+                new = 0
+            spans = len(tree.pending)
             held[i] = tree.extend(EMPTY, tokens)
+            new += sum(span.size for span in tree.pending[spans:])
         finish()
     finally:
         for path in held.values():

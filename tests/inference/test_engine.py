@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from lamda_jax.errors import InputError, RunError
+from lamda_jax.inference import generate
 from lamda_jax.model.execution import Execution
 from lamda_jax.model.sharding import MeshShape
 from tests import oracle
 from tests.inference.models import (
+    CACHE_TOKENS,
     TALKER,
     assert_nothing_is_held,
     assert_true,
@@ -130,6 +132,33 @@ def test_a_small_cache_is_reused_and_grows_only_for_a_row_that_needs_more(model)
     assert_true(score_pairs(cramped, pairs), pairs)
     assert cramped.engine.tree.capacity == 64
     assert_nothing_is_held(cramped.engine.tree)
+
+
+def test_a_generous_limit_takes_no_room_and_keeps_rows_together(model, monkeypatch):
+    asked, read = [], model.engine.read
+    monkeypatch.setattr(model.engine, "read", lambda f, slots, *rest: asked.append(len(slots)) or read(f, slots, *rest))
+    model.generate(rows_of(random_tokens(11, 4, 4, 4, 4)), **ENDS_SOON | {"max_new_tokens": 10_000})
+    assert (asked[0], model.engine.tree.capacity) == (4, CACHE_TOKENS)
+
+
+@pytest.mark.parametrize(("options", "capacity"), [({"samples": 2}, 32), ({"beams": 2, "samples": 2}, 64)])
+def test_rows_that_outgrow_the_cache_pause_and_give_the_same_outputs(model, monkeypatch, options, capacity):
+    prompts, options = random_tokens(12, *[4] * 8), {**options, "stop_tokens": range(0, 512, 16), "max_new_tokens": 12}
+    expected, paused, pause = tokens_of(model.generate(rows_of(prompts), **options)), [], generate.Search.pause
+    monkeypatch.setattr(generate, "_LOOKAHEAD", 1)
+    monkeypatch.setattr(generate.Search, "pause", lambda search, tree: paused.append(search) or pause(search, tree))
+    cramped = small_model(cache_tokens=capacity)
+    rows = cramped.generate(rows_of(prompts), **options)
+    assert paused and tokens_of(rows) == expected and cramped.engine.tree.capacity == capacity
+    assert_true(itertools.chain(*rows), pairs_of(prompts, rows))
+    assert_nothing_is_held(cramped.engine.tree)
+
+
+def test_the_cache_grows_under_an_output_that_is_longer_than_it():
+    cramped, (prompt,) = small_model(cache_tokens=32), random_tokens(13, 16)
+    (output,) = cramped.generate({"tokens": prompt}, max_new_tokens=40, **ENDLESS)
+    assert (len(output.tokens), cramped.engine.tree.capacity) == (40, 64)
+    assert_true([output], [(prompt, output.tokens)])
 
 
 def test_a_generation_that_is_interrupted_or_abandoned_disturbs_nothing(model):
