@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from lamda_jax.data.tokenizer import Message, scoring_last
-from lamda_jax.errors import InputError
+from lamda_jax.errors import InputError, RunError
 from lamda_jax.inference.score import score
 from lamda_jax.language_model import LanguageModel, load
 from lamda_jax.model.sharding import MeshShape
@@ -31,6 +31,7 @@ except ModuleNotFoundError as error:
 # The harness's own defaults.
 _MAX_LENGTH, _MAX_NEW_TOKENS = 2048, 256
 _DECODING = {"temperature": "temperature", "top_k": "top_k", "top_p": "top_p", "num_beams": "beams"}
+_LOADING = {"dtype", "cache_tokens", "vocab", "activation"}
 _DIALOG = "<|lamda-jax dialog|>"
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,8 @@ class HarnessModel(TemplateLM):
     ) -> None:
         """`options` go to `load`. The harness sends the four arguments before them, which the engine has no use for."""
         super().__init__()
+        if unknown := sorted(options.keys() - _LOADING):
+            raise InputError(f"The model arguments set {', '.join(unknown)}, which lamda-jax does not have.")
         if not isinstance(pretrained, LanguageModel):
             pretrained = load(str(pretrained), mesh=MeshShape(fsdp=fsdp, tensor=tensor), **options)
         if pretrained.tokenizer is None:
@@ -144,6 +147,8 @@ class HarnessModel(TemplateLM):
         stop, most, sampling = given.pop("until"), given.pop("max_gen_toks"), given.pop("do_sample")
         if unknown := sorted(given.keys() - _DECODING):
             raise InputError(f"The task's generation_kwargs set {', '.join(unknown)}, which lamda-jax does not have.")
+        if sampling and given.get("num_beams", 1) > 1:
+            raise InputError("The task's generation_kwargs set do_sample with num_beams, and beams do not sample here.")
         if most >= self.max_length:
             raise InputError(f"max_gen_toks={most} leaves no room for a prompt in max_length={self.max_length}.")
         if given.get("top_k") in (0, -1):  # How transformers and vLLM spell no limit.
@@ -169,9 +174,9 @@ class HarnessModel(TemplateLM):
 def main() -> int:
     try:
         cli_evaluate()
-    except InputError as error:
+    except (InputError, RunError) as error:
         print(f"lamda: {error}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, InputError) else 1
     return 0
 
 

@@ -99,6 +99,10 @@ def test_repeats_are_different_samples_and_unknown_settings_are_refused():
     assert len(set(generate(do_sample=False, temperature=1.0, top_k=40))) == 1
     with pytest.raises(InputError, match="repetition_penalty"):
         generate(repetition_penalty=1.2)
+    with pytest.raises(InputError, match="do_sample with num_beams"):
+        generate(do_sample=True, temperature=1.0, num_beams=2)
+    with pytest.raises(InputError, match="add_bos_token"):
+        harness.HarnessModel("nowhere", add_bos_token=True)
 
 
 def test_the_missing_extra_is_named(monkeypatch):
