@@ -39,15 +39,10 @@ class Finetuning(Tuning):
 
     def prepare(self) -> dict[str, Any]:
         """Checks and packs the rows, and says what there is. Tuning stores no tokens."""
-        records = self._records(self.data)
-        return self._summary(self._packed(records, self._model(records)[1]))
+        return self._summary(self._inputs()[1])
 
     def train(self) -> RunFolder:
-        records = self._records(self.data)
-        held_out = self._records(self.validation_data) if self.validation_data else []
-        model, tokenizer = self._model(records + held_out)
-        packed = self._packed(records, tokenizer)
-        sets = {"replies": self._validation_set(held_out, tokenizer)} if held_out else {}
+        model, packed, sets = self._inputs()
         if lost := [ability for ability in model.abilities if ability not in _LASTING]:
             logger.warning(f"This run does not rehearse {', '.join(lost)}, so the tuned model will not claim them.")
         abilities = [*(ability for ability in model.abilities if ability in _LASTING), STAGE]
@@ -55,6 +50,14 @@ class Finetuning(Tuning):
             trainer.evaluate = Validation(trainer.learner, sets, self.run.batch_size)
             trainer.advance(packed, trainer.learner.train_steps)
         return self.run.folder
+
+    def _inputs(self) -> tuple[StoredModel, PackedExamples, dict[str, tuple[Batch, int]]]:
+        """The model, the rows to tune on and those held out."""
+        records = self._records(self.data)
+        held_out = self._records(self.validation_data) if self.validation_data else []
+        model, tokenizer = self._model(records + held_out)
+        packed = self._packed(records, tokenizer)
+        return model, packed, {"replies": self._validation_set(held_out, tokenizer)} if held_out else {}
 
     def _records(self, location: str | None) -> list[Record]:
         if not location:

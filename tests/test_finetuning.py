@@ -114,3 +114,8 @@ def test_bad_settings_are_refused_before_anything_is_written(tuned, tmp_path, mo
     with pytest.raises(InputError, match=cause):
         job(tuned, binding, run=tmp_path / "run").train()
     assert not (tmp_path / "run").exists()
+
+
+def test_preparing_checks_the_held_out_rows_too(tuned, tmp_path):
+    with pytest.raises(InputError, match=r"texts\.jsonl, row 1"):
+        job(tuned, f"VALIDATION_PATH={write_rows(tmp_path / 'texts.jsonl', ['a'])}", run=tmp_path / "run").prepare()
