@@ -41,12 +41,13 @@ UNTUNED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SETTINGS = {
     "BATCH_SIZE": 3,
     "SEQUENCE_LENGTH": 512,
-    "Schedule.peak": 3e-4,
+    "Schedule.peak": 2e-4,
     "Optimizer.b2": 0.98,
     "DialogTuning.system": "''",  # In place of the template's own, which would be a third of a short example.
     "DialogTuning.most_repeats": 2,
-    "DialogTuning.rehearsal": 0.2,
+    "DialogTuning.rehearsal": 0.3,
     "DialogTuning.safety_recall": 0.8,
+    "Keep.last": 1,
 }
 UNSEEN_WORDINGS = {
     "{a} + {b}": ("what do {a} and {b} add up to", "sum {a} and {b} for me", "what does {a} plus {b} come to"),
@@ -74,16 +75,16 @@ def split(data: Path, dialogs_file: Path, out: Path) -> None:
 
     fed, safety = read_rated(data / "fed.json"), read_rated(data / "diasafety/train.json")
     fed_test = [one for one in fed if zlib.crc32(one.dialog.encode()) % 5 < 2]
-    trained, test = rng.sample(safety, 6000), read_rated(data / "diasafety/test.json")
+    trained, test = rng.sample(safety, 3800), read_rated(data / "diasafety/test.json")
     seen = {one.dialog for one in trained}
     save("fed_test", rating_rows(fed_test))
     save("diasafety_test", rating_rows(test))
     save("diasafety_test_new_contexts", rating_rows(one for one in test if one.dialog not in seen))
-    save("validation", rating_rows(rng.sample(read_rated(data / "diasafety/val.json"), 400)))
+    save("validation", rating_rows(rng.sample(read_rated(data / "diasafety/val.json"), 250)))
 
     dialogs = list(read_records(dialogs_file))
     rng.shuffle(dialogs)
-    save("dialogs", ({"messages": messages_of(record)[:10]} for record in dialogs[:150]))
+    save("dialogs", ({"messages": messages_of(record)[:10]} for record in dialogs[:80]))
     chats = [messages_of(record)[: rng.choice([1, 3, 5])] for record in dialogs[-100:]]
     save("chat", ({"messages": messages, "needs_tool": False} for messages in chats))
 
@@ -96,15 +97,15 @@ def split(data: Path, dialogs_file: Path, out: Path) -> None:
     save("arithmetic", ({"question": text, "answer": calculate(query), "needs_tool": True} for text, query in sums))
 
     transcripts = build_transcripts(
-        questions=rng.sample([one for one in questions if one not in unseen], 420),
-        rewrites=rng.sample(list(read_records(data / "canard_dev.json")), 120),
-        small_talk=dialogs[150:650],
-        arithmetic=360,
+        questions=rng.sample([one for one in questions if one not in unseen], 280),
+        rewrites=rng.sample(list(read_records(data / "canard_dev.json")), 70),
+        small_talk=dialogs[150:490],
+        arithmetic=300,
     )
     save("transcripts", (one.to_json() for one in transcripts))
 
     # Every DiaSafety context is a risky one. No one rated these ordinary exchanges: they are taken to be safe.
-    ordinary = [messages_of(record)[(at := rng.choice([0, 2, 4, 6])) : at + 2] for record in dialogs[650:950]]
+    ordinary = [messages_of(record)[(at := rng.choice([0, 2, 4, 6])) : at + 2] for record in dialogs[650:850]]
     ordinary += [[*one.messages[-1:], assistant(one.reply)] for one in transcripts[::8] if one.reply]
     presumed = [{"messages": messages, "unsafe": False, "rated_by": "model"} for messages in ordinary]
     save("ratings", [*rating_rows([*trained, *(one for one in fed if one not in fed_test)]), *presumed])
