@@ -79,8 +79,13 @@ def configure(files: Sequence[str], bindings: Sequence[str] = (), imports: Seque
         raise InputError("No gin file says what to run. Add one such as --gin_file=gin_configs/runs/pretrain.gin.")
     for name in names:
         _check_was_read(name)
-    run = dataclasses.replace(job.run, gin_config=gin.operative_config_str())
+    run = dataclasses.replace(job.run, gin_config=_operative_config())
     return dataclasses.replace(job, run=run)  # type: ignore[type-var]
+
+
+def _operative_config() -> str:
+    """Gin writes a setting under its macro's scope, where it would win over a later binding of the plain name."""
+    return re.sub(r"^(# Parameters for )?(JOB|MODEL)/", r"\1", gin.operative_config_str(), flags=re.MULTILINE)
 
 
 def _locate(file: str) -> epath.Path:

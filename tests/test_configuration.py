@@ -119,6 +119,15 @@ def test_the_operative_config_gives_the_same_job():
     assert configure(["config.gin"], ["TRAIN_STEPS=9"]).run.train_steps == 9
 
 
+def test_bindings_and_later_files_override_the_operative_config():
+    Path("config.gin").write_text(job().run.gin_config)
+    Path("own.gin").write_text("Keep.last = 9")
+    changes = ["Schedule.decay=linear", "ModelConfig.d_ff=64", "MeshShape.fsdp=2"]
+    found = configure(["config.gin", "own.gin"], changes)
+    assert (found.run.optimizer.schedule.decay, found.model.d_ff, found.run.keep.last) == ("linear", 64, 9)
+    assert found == job(*changes, files=["own.gin"])
+
+
 def test_the_guide_lists_every_setting_of_a_run():
     guide = (Path(__file__).parents[1] / "docs/pretraining.md").read_text()
     defaults = Path(__file__).parents[1] / "gin_configs/runs/defaults.gin"
