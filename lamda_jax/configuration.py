@@ -77,7 +77,7 @@ def configure(files: Sequence[str], bindings: Sequence[str] = (), imports: Seque
         job: Any = gin.get_configurable("JOB/gin.macro")()  # Called, so that the operative config holds it.
     if not isinstance(job, Job):
         raise InputError("No gin file says what to run. Add one such as --gin_file=gin_configs/runs/pretrain.gin.")
-    for name in names:
+    for name in [*names, *_scoped_names()]:
         _check_was_read(name)
     run = dataclasses.replace(job.run, gin_config=_operative_config())
     return dataclasses.replace(job, run=run)  # type: ignore[type-var]
@@ -128,13 +128,22 @@ def _check_macros(may_be_unused: set[str]) -> None:
         raise InputError(f"The gin macro %{name} has no value. {suggestion(name, _macros() - {name})}")
 
 
+def _scoped_names() -> Iterator[str]:
+    """The bindings that are meant for one object. A data set with a location may be defined and left unused."""
+    for (scope, selector), values in gin.config._CONFIG.items():
+        module, _, cls = selector.partition(".")
+        if module == "lamda_jax" and (scope or cls == "Dataset") and "location" not in values:
+            yield from (f"{scope}/{cls}.{name}".lstrip("/") for name in values)
+
+
 def _check_was_read(name: str) -> None:
     """Nor does it mind a binding for a scope or a class that the job never builds."""
     if "." in name:
         scope, _, selector, _ = gin.config.ParsedBindingKey.parse(name)
         built = [where for where, what in gin.config._OPERATIVE_CONFIG if what == selector]
-        if selector.startswith("lamda_jax.") and not any(where.startswith(scope) for where in built):
-            raise InputError(f"--gin.{name} would have no effect: this run builds no {name.rpartition('.')[0]}.")
+        is_read = any(not scope or f"{where}/".startswith(f"{scope}/") for where in built)
+        if selector.startswith("lamda_jax.") and not is_read:
+            raise InputError(f"{name} would have no effect: this run builds no {name.rpartition('.')[0]}.")
 
 
 @contextlib.contextmanager

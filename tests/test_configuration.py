@@ -93,6 +93,12 @@ def test_a_bad_binding_is_refused_in_one_line(binding, message):
     [
         (b"SEED = 1\nRun.sede = 2\n", "own.gin, line 2: Run has no parameter sede. Did you mean seed?"),
         (b"SEED = 1\nCORPUS_DIR = my/corpus\n", "own.gin, line 2: my is not a value"),
+        (b"trian/Schedule.peak = 1\n", "trian/Schedule.peak would have no effect"),
+        (b"Dataset.kind = 'irc'\n", "this run builds no Dataset"),
+        (
+            b"Corpus.sources = {'c4': @logs/Dataset()}\nlogs/Dataset.location = 'a'\nlog/Dataset.kind = 'irc'\n",
+            "this run builds no log/Dataset",
+        ),
         (b"BATCH = 1\n", "Did you mean BATCH_SIZE?"),
         (b"include 'gin_configs/models/smal.gin'\n", "Did you mean gin_configs/models/small.gin?"),
         (b"include 'own.gin'\n", "recursion"),
