@@ -31,6 +31,11 @@ def test_a_path_needs_no_quotes(path):
     assert job(f"CORPUS_DIR={path}").corpus.directory == path == job(f"CORPUS_DIR={path!r}").corpus.directory
 
 
+@pytest.mark.parametrize(("bindings", "rate"), [((), 0.01), (("Schedule.decay=cosine",), 0.005)])
+def test_a_short_run_holds_t5s_rate_and_decays_when_asked_to(bindings, rate):
+    assert job(*bindings).run.optimizer.schedule.rate(100, 200) == pytest.approx(rate)
+
+
 def test_words_numbers_and_literals():
     found = job(
         "Optimizer.name=adamw",

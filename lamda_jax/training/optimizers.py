@@ -26,19 +26,23 @@ class Schedule:
     peak: float = 0.01
     warmup_steps: int = 0
     decay: Literal["constant", "inverse_sqrt", "linear", "cosine"] = "constant"
-    decay_start: int = 0
-    """The rate holds until this step, or the end of the warm-up if that is later."""
+    decay_start: int | None = None
+    """The rate holds until this step, or the end of the warm-up if that is later.
+
+    By default `inverse_sqrt` holds for 10,000 steps, as in T5, and the others not at all.
+    """
     final_share: float = 0.0
 
     def __post_init__(self) -> None:
         if self.decay not in _DECAYS:
             raise InputError(f"Unknown decay {self.decay!r}. {suggestion(self.decay, _DECAYS)}")
-        if min(self.peak, self.warmup_steps, self.decay_start, self.final_share) < 0:
+        if min(self.peak, self.warmup_steps, self.decay_start or 0, self.final_share) < 0:
             raise InputError(f"{self} has a negative value.")
 
     def rate(self, step: Int[Array, ""], train_steps: Int[Array, ""] | int) -> Float[Array, ""]:
         """For the update that follows `step` finished ones."""
-        start = max(self.decay_start, self.warmup_steps)
+        usual = 10_000 if self.decay == "inverse_sqrt" else 0
+        start = max(usual if self.decay_start is None else self.decay_start, self.warmup_steps)
         progress = jnp.clip((step - start) / jnp.maximum(train_steps - start, 1), 0, 1)
         shares: dict[str, Any] = {
             "constant": 1.0,

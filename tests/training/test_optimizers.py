@@ -30,7 +30,8 @@ def test_adafactor_treats_each_layer_as_optax_treats_a_leaf(name):
     [
         ({}, {0: 1, 100: 1}),
         ({"warmup_steps": 4}, {0: 0.25, 2: 0.75, 3: 1, 50: 1}),
-        ({"decay": "inverse_sqrt"}, {0: 1, 1: 1, 4: 0.5, 100: 0.1}),
+        ({"decay": "inverse_sqrt"}, {0: 1, 10_000: 1, 40_000: 0.5}),
+        ({"decay": "inverse_sqrt", "decay_start": 0}, {0: 1, 1: 1, 4: 0.5, 100: 0.1}),
         ({"decay": "inverse_sqrt", "decay_start": 16}, {0: 1, 16: 1, 64: 0.5}),
         ({"decay": "linear", "warmup_steps": 20, "final_share": 0.2}, {9: 0.5, 20: 1, 60: 0.6, 200: 0.2}),
         ({"decay": "cosine", "decay_start": 60}, {60: 1, 70: (1 + math.sqrt(0.5)) / 2, 80: 0.5, 100: 0}),
