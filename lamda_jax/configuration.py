@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import gin
+import jax
 from etils import epath
 
 from lamda_jax.data.corpus import Corpus, Dataset
@@ -71,7 +72,7 @@ def configure(files: Sequence[str], bindings: Sequence[str] = (), imports: Seque
             gin.parse_config(_quoted(binding))
     names = [binding.partition("=")[0].strip() for binding in bindings]
     _check_macros(may_be_unused=defaults.difference(names))
-    if imports:
+    if imports and not jax.distributed.is_initialized():  # Preparation runs them again, and must not connect.
         gin.bind_parameter("Corpus.imports", tuple(imports))
     with _reported("The configuration"):
         job: Any = gin.get_configurable("JOB/gin.macro")()  # Called, so that the operative config holds it.

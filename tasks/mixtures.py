@@ -42,7 +42,7 @@ def _rates(corpus: Corpus) -> dict[seqio.Task, float]:
     known = [*seqio.MixtureRegistry.names(), *seqio.TaskRegistry.names()]
     raise InputError(
         f"No SeqIO task or mixture is called {name}. {suggestion(name, known)} "
-        "--import loads a file that registers one."
+        "--import loads a file that registers one; with several processes, name it in Corpus.imports."
     )
 
 

@@ -114,7 +114,9 @@ def test_an_impossible_branch_is_refused(workspace, binding, message):
 
 def test_two_processes_train_as_one_does(workspace):
     program = 'print(main(["train", "--json", *words]), main(["train", *words, "--gin.Corpus.seed=1"]))'
-    leader, other = map(str.splitlines, on_two_hosts(program, workspace.flags("MeshShape.fsdp=2", run="two")))
+    (workspace.path / "connect.py").write_text("import jax\nassert jax.process_count() == 2, 'run by preparation'")
+    flags = [*workspace.flags("MeshShape.fsdp=2", run="two"), "--import", "connect.py"]
+    leader, other = map(str.splitlines, on_two_hosts(program, flags))
     assert leader[-1] == other[-1] == "0 2"  # What only the leader finds wrong, both refuse.
     assert json.loads(leader[-2])["step"] == 6 and not any("step" in line for line in other)
 
