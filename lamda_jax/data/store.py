@@ -45,7 +45,7 @@ def log_usage(rows: Sequence[Usage]) -> None:
     logger.info(f"{'source':<{width}}  {'share':>7}  {'tokens':>17}  {'run reads':>16}  {'repeats':>7}")
     for row in rows:
         tokens = f"{row.tokens:,}" if row.complete else f">{row.tokens:,}"
-        repeats = f"{row.repeats:.2f}" if row.complete else f"<{row.repeats:.2f}"
+        repeats = f"{row.repeats:.2f}" if row.complete else f"<{math.floor(row.repeats * 100 + 1) / 100:.2f}"
         logger.info(f"{row.source:<{width}}  {row.share:>7.2%}  {tokens:>17}  {row.needed:>16,}  {repeats:>7}")
     for row in rows:
         if row.complete and row.repeats > MOST_USEFUL_REPEATS:

@@ -21,7 +21,7 @@ from lamda_jax.data.corpus import Corpus, Dataset
 from lamda_jax.data.documents import Document
 from lamda_jax.data.prepare import prepare
 from lamda_jax.data.sampling import vocabulary_sample
-from lamda_jax.data.store import TokenStore, log_usage
+from lamda_jax.data.store import TokenStore, Usage, log_usage
 from lamda_jax.errors import InputError, RunError
 from tests.data.corpora import (
     SOURCES,
@@ -265,6 +265,13 @@ def test_usage_warns_above_four_repeats(original, caplog):
         with caplog.at_level(logging.INFO):
             log_usage(rows)
         assert ("repeats dialogs 4.0 times" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(("needed", "shown"), [(1, "<0.01"), (124, "<0.13")])
+def test_usage_bounds_the_repeats_of_a_source_that_has_more(caplog, needed, shown):
+    with caplog.at_level(logging.INFO):
+        log_usage([Usage("c4", 1.0, 1000, needed, needed / 1000, complete=False)])
+    assert caplog.messages[-1].endswith(shown)
 
 
 @pytest.mark.parametrize(
