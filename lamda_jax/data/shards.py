@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from lamda_jax.data.formats import Part
 from lamda_jax.data.manifest import GROUP
 from lamda_jax.data.records import LONGEST_SECTION, Reader, Record, messages_of, text_of
 from lamda_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Span = tuple[File | str, Part]
@@ -100,10 +103,24 @@ def _kind(dataset: Dataset, reader: Reader, spans: Sequence[Span]) -> str:
     if dataset.kind != "auto":
         return dataset.kind
     origins = list(dict.fromkeys(origin for origin, _ in spans))[:GROUP]
-    rows = [row for one in origins for row in itertools.islice(reader.read(one, Part()), _PROBED_ROWS)]
+    probes = [rows for one in origins if (rows := list(itertools.islice(reader.read(one, Part()), _PROBED_ROWS)))]
+    found = {_kind_of_rows(dataset, rows): rows[0].where for rows in probes}
+    if len(mixed := [f"{kind} ({found[kind]})" for kind in ("dialogs", "forum", "irc") if kind in found]) > 1:
+        raise InputError(
+            f"{dataset.location} holds several kinds of data: {', '.join(mixed)}. "
+            "List each kind's files as a data set of its own in Corpus.sources."
+        )
+    kind = _kind_of_rows(dataset, [row for rows in probes for row in rows])
+    for rows in probes if kind == "irc" else ():
+        if not any(dialog for row in rows for dialog in conversations.irc_dialogs(text_of(row))):
+            logger.warning(f"{rows[0].where} is among IRC logs and holds no message. Such text is left out.")
+    return "auto" if kind == "dialogs" else kind
+
+
+def _kind_of_rows(dataset: Dataset, rows: Sequence[Record]) -> str:
     names_text = "text" in dataset.columns and "messages" not in dataset.columns
     if not names_text and any(map(_is_dialog, rows)):
-        return "auto"
+        return "dialogs"
     if any("parent_id" in row.fields for row in rows):
         return "forum"
     if conversations.is_irc_log(str(row.fields.get("text")) for row in rows):

@@ -239,6 +239,21 @@ def test_forums_irc_logs_and_a_lone_text_are_recognised(original, tmp_path):
     assert "".join(sorted(all_texts(prepared(tmp_path / "book.txt"), "c4"), key=book.index)) == book
 
 
+def test_a_folder_of_several_kinds_is_not_silently_read_as_one(tmp_path, caplog):
+    def documents():
+        cut = shards.shards_of([Dataset(tmp_path)], seed=0)
+        return [document.texts for document in shards.interleaved(cut)]
+
+    (tmp_path / "irc.log").write_text("[1:00] <a> Why?\n[1:01] <b> So.\n")
+    (tmp_path / "story.txt").write_text("Once.")
+    assert documents() == [["Why?", "So."]]
+    assert "story.txt, row 1 is among IRC logs" in caplog.text
+    write_rows(tmp_path / "chats.jsonl", [{"messages": ["Hi.", "Hello."]}])
+    write_rows(tmp_path / "forum.jsonl", [{"id": 2, "parent_id": 1, "text": "No."}])
+    with pytest.raises(InputError, match=r"dialogs \(.*chats\.jsonl.*forum \(.*forum\.jsonl.*irc \(.*irc\.log"):
+        documents()
+
+
 def test_a_vocabulary_above_65535(original, corpus, tmp_path):
     from lamda_jax.data.sentencepiece_tokenizer import SentencePieceTokenizer, parse_model
 
