@@ -132,9 +132,8 @@ class Pretraining:
         began, own = started["began"], folder.model(folder.steps()[-1])
         if given and began["from"] not in (given, str(storage.absolute(given))):
             folder.require_same({"began": began | {"from": given}})
-        initial = own if began["from"] else None
-        folder.require_same(self._fixed(self._config(initial)))
-        return _Origin(own.config, initial, began["step"], began["consumed"], began.get("texts", {}))
+        folder.require_same(self._fixed(self._config(own if began["from"] else None)))
+        return _Origin(own.config, own, began["step"], began["consumed"], began.get("texts", {}))
 
     def _from_checkpoint(self, path: str) -> _Origin:
         model = loading.open_model(path, vocab=self.t5x_vocab, activation=self.t5x_activation)
@@ -174,8 +173,8 @@ class Pretraining:
         run = self.run
         tokens = max(self._train_steps - origin.step, 1) * run.batch_size * run.sequence_length
 
-        def build(consumed: dict[str, int]) -> None:
-            prepare(
+        def build(consumed: dict[str, int]) -> TokenStore:
+            return prepare(
                 dataclasses.replace(self.corpus, vocab_size=origin.config.vocab_size),
                 self._store_dir,
                 tokens=tokens,
@@ -185,13 +184,11 @@ class Pretraining:
             )
 
         if origin.parent:
-            hosts.on_leader(lambda: build({}))
-            now = hosts.on_leader(lambda: TokenStore.open(self._store_dir).identity()["sources"])
+            now = hosts.on_leader(lambda: build({})).identity()["sources"]
             same = {name: text for name, text in origin.texts.items() if now.get(name, text) == text}
             for name in origin.texts.keys() - same.keys():
                 logger.warning(f"{name} is not the text that the parent run read, so it is read from its start.")
             origin = origin._replace(consumed={name: origin.consumed[name] for name in same}, texts=same)
-        hosts.on_leader(lambda: build(origin.consumed))
-        store = TokenStore.open(self._store_dir)
+        store = hosts.on_leader(lambda: build(origin.consumed))
         log_usage(store.usage(tokens, origin.consumed))
         return store, origin

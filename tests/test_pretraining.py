@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from lamda_jax.data.prepare import prepare
 from lamda_jax.data.store import TokenStore
 from lamda_jax.errors import InputError
 from lamda_jax.interop.t5x_export import export_t5x
@@ -53,6 +54,24 @@ def test_a_run_that_grew_or_branched_unchanged_equals_an_unbroken_one(workspace)
     workspace.job(branch, run="branch", model=False).train()
     assert_same_weights(open_model("branch"), open_model("run"))
     assert list(workspace.column("loss", "branch")) == [4, 5, 6]
+
+
+def test_a_run_resumes_after_losing_a_store_that_was_begun_with_other_shares(workspace):
+    shares = "Corpus.shares={'dialogs': 0}"
+    workspace.job(shares, "TRAIN_STEPS=1", run="new").train()
+    shutil.rmtree("store")
+    assert workspace.job(shares, "TRAIN_STEPS=2", run="new").train().steps() == [1, 2]
+    assert TokenStore.open("store").tokenizer.fingerprint == open_model("new").tokenizer.fingerprint
+
+
+def test_a_run_keeps_its_shares_when_another_starts_on_its_store(workspace, start_of, monkeypatch):
+    def then_another(corpus, *arguments, **options):
+        store = prepare(corpus, *arguments, **options)
+        prepare(dataclasses.replace(corpus, shares={"dialogs": 0}), *arguments, **options)
+        return store
+
+    monkeypatch.setattr("lamda_jax.pretraining.prepare", then_another)
+    assert start_of(workspace.job(run="new"))[1].consumed_at(4) == RunFolder.at("run").notes(4)["consumed"]
 
 
 def test_a_branch_takes_another_schedule_and_other_shares_and_keeps_positions(workspace, start_of):
