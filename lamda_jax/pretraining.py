@@ -9,9 +9,13 @@ from etils import epath
 from lamda_jax import hosts, loading, storage
 from lamda_jax.data.batches import MixtureBatches
 from lamda_jax.data.corpus import Corpus
+from lamda_jax.data.documents import NoTurnMarksError
 from lamda_jax.data.prepare import prepare
 from lamda_jax.data.store import TokenStore, log_usage
+from lamda_jax.data.tokenizer import TURN_MARKS
+from lamda_jax.data.vocabulary import SMALLEST
 from lamda_jax.errors import InputError
+from lamda_jax.interop.control_tokens import with_control_tokens
 from lamda_jax.model.config import ModelConfig
 from lamda_jax.run_folder import STORE, RunFolder, differences
 from lamda_jax.stored import StoredModel
@@ -71,6 +75,8 @@ class Pretraining:
         run, origin = self.run, self._origin()
         learner = run.learner(origin.config, NextToken(self.z_loss), self._train_steps)
         store, origin = self._prepared(origin)
+        if origin.config != learner.config:
+            learner = run.learner(origin.config, learner.objective, learner.train_steps)
         batches = MixtureBatches(store, run.batch_size, run.sequence_length, run.seed, origin.step, origin.consumed)
         description = self._fixed(origin.config) | {
             "abilities": ["pretraining"],
@@ -140,6 +146,11 @@ class Pretraining:
         if found := list(differences(model.config.to_json(), self._config(model).to_json())):
             raise InputError(f"{model.origin} is another model: {'; '.join(found)}. Leave out the model's gin file.")
         if model.tokenizer is None:
+            if model.config.vocab_size < SMALLEST:
+                raise InputError(
+                    f"{model.origin} has no vocabulary, and its {model.config.vocab_size} ids are too few to train "
+                    "one. Name its SentencePiece model in Pretraining.t5x_vocab."
+                )
             logger.warning(
                 f"{model.origin} has no vocabulary, so one of {model.config.vocab_size:,} pieces is "
                 "trained, and its ids will not mean what the model learnt. Pretraining.t5x_vocab names the "
@@ -169,6 +180,17 @@ class Pretraining:
         return self.model
 
     def _prepared(self, origin: _Origin) -> tuple[TokenStore, _Origin]:
+        """An initial model is given turn marks if it has none and the corpus turns out to need them."""
+        try:
+            return self._store_for(origin)
+        except NoTurnMarksError as error:
+            if origin.parent or not origin.model:
+                raise InputError(f"{error} A branch cannot add them: set Pretraining.branch=False.") from None
+            model = with_control_tokens(origin.model, TURN_MARKS)
+        logger.info(f"{model.origin} is given turn marks for the corpus's dialogs.")
+        return self._store_for(origin._replace(config=model.config, model=model))
+
+    def _store_for(self, origin: _Origin) -> tuple[TokenStore, _Origin]:
         """A branch keeps a source's position only where the source is still the text that its parent read."""
         run = self.run
         tokens = max(self._train_steps - origin.step, 1) * run.batch_size * run.sequence_length

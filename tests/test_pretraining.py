@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 
 from lamda_jax.data.prepare import prepare
+from lamda_jax.data.sentencepiece_tokenizer import SentencePieceTokenizer
 from lamda_jax.data.store import TokenStore
 from lamda_jax.errors import InputError
 from lamda_jax.interop.t5x_export import export_t5x
 from lamda_jax.loading import open_model
 from lamda_jax.run_folder import RunFolder
+from lamda_jax.stored import StoredModel
 from lamda_jax.training.journal import read_metrics
 from lamda_jax.training.loop import Trainer
+from tests import oracle
 from tests.data.corpora import SOURCES, sentences, write_rows
+from tests.data.vocabularies import foreign
 from tests.hosts import on_two_hosts
 from tests.interop.models import assert_same_weights, weights_of
 from tests.samples import assert_close
@@ -113,6 +117,27 @@ def test_a_t5x_checkpoint_without_a_vocabulary_gets_a_fresh_one(workspace, caplo
     assert open_model("new").tokenizer.vocab_size == 600
     assert workspace.column("loss", "new")[1] < workspace.column("loss")[1]
     assert job.prepare()["vocab_size"] == 600  # And it resumes.
+
+
+def test_a_t5x_checkpoint_gets_turn_marks_only_for_dialogs(workspace, start_of, monkeypatch):
+    tokenizer = SentencePieceTokenizer(foreign("t5"))
+    config = dataclasses.replace(open_model("run").config, vocab_size=tokenizer.vocab_size)
+    weights = oracle.random_weights(config)
+    model = StoredModel(config, tokenizer, lambda name, index: weights[name][index], "random")
+    export_t5x(model, "t5x")
+
+    text = workspace.job("INITIAL_CHECKPOINT_PATH=t5x", "Corpus.shares={'dialogs': 0}", run="text", model=False)
+    assert text.prepare()["vocab_size"] == 200
+    job = workspace.job("INITIAL_CHECKPOINT_PATH=t5x", "TRAIN_STEPS=1", run="new", model=False)
+    assert job.prepare()["vocab_size"] == 204
+    monkeypatch.setattr("lamda_jax.data.prepare._build_in_subprocess", None)  # What was prepared is reused.
+    np.testing.assert_array_equal(start_of(job)[0].weights["embedding"][:200], weights["embedding"])
+    job.train()
+    assert open_model("new").tokenizer.has_dialog_format and job.prepare()["vocab_size"] == 204
+
+    export_t5x(dataclasses.replace(model, tokenizer=None), "bare")
+    with pytest.raises(InputError, match="200 ids are too few"):
+        workspace.job("INITIAL_CHECKPOINT_PATH=bare", run="other", model=False).prepare()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from lamda_jax.data.tokenizer import Message, Tokenizer
+from lamda_jax.errors import InputError
+
+
+class NoTurnMarksError(InputError):
+    """The corpus holds dialogs, and the tokenizer that was given cannot write them."""
 
 
 class Document(NamedTuple):
@@ -43,6 +48,8 @@ class Document(NamedTuple):
         """Its targets: no start token, and the end token last."""
         if isinstance(self.content, str):
             return [*tokenizer.encode(self.content), tokenizer.end_id]
+        if not tokenizer.has_dialog_format:
+            raise NoTurnMarksError("The corpus holds dialogs, and the vocabulary has no turn marks.")
         tokens = tokenizer.encode_dialog(self.content).tokens
         tokens = tokens[tokens[0] == tokenizer.start_id :]
         return tokens if tokens[-1] == tokenizer.end_id else [*tokens, tokenizer.end_id]

@@ -15,10 +15,11 @@ from etils import epath
 
 from lamda_jax import storage
 from lamda_jax.data.corpus import Corpus
+from lamda_jax.data.documents import NoTurnMarksError
 from lamda_jax.data.manifest import MANIFEST_FILE, Manifest, Mixture, Vocabulary
 from lamda_jax.data.store import TokenStore
 from lamda_jax.data.survey import Request, survey
-from lamda_jax.data.tokenizer import Tokenizer
+from lamda_jax.data.tokenizer import TURN_MARKS, Tokenizer
 from lamda_jax.errors import InputError, RunError
 from lamda_jax.user_code import code_digest
 
@@ -46,6 +47,8 @@ def prepare(
     given = Vocabulary(tokenizer.fingerprint, tokenizer.vocab_size) if tokenizer else None
     request = Request(corpus, storage.absolute(store_dir), tokens, dict(consumed), given, keep)
     manifest = stored = _existing_manifest(request.store)
+    if tokenizer and not (keep or tokenizer.has_dialog_format) and _has_turn_marks_added(stored, tokenizer):
+        raise NoTurnMarksError(f"{request.store} holds dialogs, and the vocabulary has no turn marks.")
     if stored.mixture and _still_holds(stored.mixture, corpus):
         manifest = survey(request, stored, stored.mixture)
         if request.is_met_by(manifest):
@@ -62,6 +65,12 @@ def _existing_manifest(store: epath.Path) -> Manifest:
     if store.exists() and (not store.is_dir() or any(not path.name.startswith(".") for path in store.iterdir())):
         raise InputError(f"{store} exists and is not a token store. Name a new or empty folder.")
     return Manifest()
+
+
+def _has_turn_marks_added(stored: Manifest, tokenizer: Tokenizer) -> bool:
+    """Whether an earlier preparation found dialogs, which need then not be looked for again."""
+    marked = tokenizer.with_controls(TURN_MARKS)
+    return stored.vocabulary is not None and stored.vocabulary.fingerprint == marked.fingerprint
 
 
 def _has_seqio() -> bool:
