@@ -9,6 +9,7 @@ from etils import epath
 from lamda_jax import hosts, loading, storage
 from lamda_jax.data.batches import MixtureBatches
 from lamda_jax.data.corpus import Corpus
+from lamda_jax.data.differences import differences
 from lamda_jax.data.documents import NoTurnMarksError
 from lamda_jax.data.prepare import prepare
 from lamda_jax.data.store import TokenStore, log_usage
@@ -17,7 +18,7 @@ from lamda_jax.data.vocabulary import SMALLEST
 from lamda_jax.errors import InputError
 from lamda_jax.interop.control_tokens import with_control_tokens
 from lamda_jax.model.config import ModelConfig
-from lamda_jax.run_folder import STORE, RunFolder, differences
+from lamda_jax.run_folder import STORE, RunFolder
 from lamda_jax.stored import StoredModel
 from lamda_jax.training import checkpoints
 from lamda_jax.training.loop import Trainer

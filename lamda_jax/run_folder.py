@@ -11,13 +11,14 @@ stages/             the runs that led to this one, and the data that they made f
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from etils import epath
 
 from lamda_jax import storage
+from lamda_jax.data.differences import differences
 from lamda_jax.data.tokenizer import Tokenizer
 from lamda_jax.data.vocabulary import load_tokenizer
 from lamda_jax.errors import InputError
@@ -123,12 +124,3 @@ class RunFolder:
         config, tokenizer = (ModelConfig.from_json(description["model"]), load_tokenizer(self.path / "tokenizer"))
         abilities, settings = tuple(description["abilities"]), self.notes(step).get("settings", {})
         return StoredModel(config, tokenizer, read, os.fspath(self.path), abilities, step, settings)
-
-
-def differences(was: Any, now: Any, name: str = "") -> Iterator[str]:
-    """Each place where two JSON values differ, in words."""
-    if isinstance(was, Mapping) and isinstance(now, Mapping):
-        for key in dict.fromkeys([*was, *now]):
-            yield from differences(was.get(key), now.get(key), f"{name}.{key}" if name else key)
-    elif was != now:
-        yield f"{name} was {was!r} and is now {now!r}"

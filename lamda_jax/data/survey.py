@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
@@ -11,6 +11,7 @@ from etils import epath
 from lamda_jax import storage
 from lamda_jax.data import catalogs, files
 from lamda_jax.data.corpus import Corpus, Dataset
+from lamda_jax.data.differences import differences
 from lamda_jax.data.manifest import Manifest, Mixture, Source, Vocabulary, window_ends
 from lamda_jax.data.store import needed_tokens
 from lamda_jax.errors import InputError
@@ -55,16 +56,6 @@ class Request:
                 + "\n  ".join(found)
                 + "\nRestore it to resume, or start another run."
             )
-
-
-def differences(then: Any, now: Any, path: str = "") -> Iterator[str]:
-    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        then, now = dict(enumerate(then)), dict(enumerate(now))
-    if isinstance(then, Mapping) and isinstance(now, Mapping):
-        for key in sorted(then.keys() | now.keys()):
-            yield from differences(then.get(key), now.get(key), f"{path}.{key}")
-    elif then != now:
-        yield f"{path[1:]} was {then}, and is now {now}"
 
 
 def survey(request: Request, stored: Manifest, mixture: Mixture) -> Manifest:

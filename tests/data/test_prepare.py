@@ -127,8 +127,8 @@ def test_a_redone_store_equals_a_fresh_one(corpus, tmp_path):
     ("change", "message"),
     [
         ({}, r"sources\.c4\.data\.0\.content was"),
-        ({"vocab_size": 550}, r"vocabulary\.size was 600, and is now 550"),
-        ({"shares": {"code": 0}}, r"shares\.code was 0\.125, and is now None"),
+        ({"vocab_size": 550}, r"vocabulary\.size was 600 and is now 550"),
+        ({"shares": {"code": 0}}, r"shares\.code was 0\.125 and is now None"),
         ({"seed": 1}, r"sources\.c4\.seed was 0"),
     ],
 )

@@ -93,7 +93,7 @@ def test_a_users_mixture_is_prepared_by_name_and_its_files_are_watched(user, tmp
     (folder / "my_tasks.py").write_text("# A comment changes nothing.\n" + USER_TASKS)
     assert prepare_here(corpus, tmp_path, keep=store.identity())[1] == 0
     (folder / "lines-3.txt").write_text("more\n")
-    with pytest.raises(InputError, match=r"test_files\.data\.0\.files was 3, and is now 4"):
+    with pytest.raises(InputError, match=r"test_files\.data\.0\.files was 3 and is now 4"):
         prepare_here(corpus, tmp_path, keep=store.identity())
 
 
