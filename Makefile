@@ -10,6 +10,8 @@ PIP_INSTALL := "$(BIN)/python" -m pip install --disable-pip-version-check --no-c
 # Not in the lock, where it would bring CUDA packages: its build is left to the machine's pip settings.
 TORCH := torch==2.13.0
 LAYOUT := build/layout
+# uv installs no bytecode, and without any, each process would compile JAX and TensorFlow again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint install lock
 

@@ -49,6 +49,7 @@ def on_leader(work: Callable[[], T]) -> T:
     """Runs `work` on one host. All hosts wait for it, and get its result or its error."""
     if jax.process_count() == 1:
         return work()
+    multihost_utils.sync_global_devices("on_leader")  # On CPUs, hosts first connect within a time limit.
     outcome: tuple[Any, Exception | None] = (None, None)
     if is_leader():
         try:

@@ -75,6 +75,10 @@ class RunFolder:
         """The description of the run that is under way here, if any. Refuses any other content."""
         if self.exists():
             description = self.description()
+            if (self.path / METRICS).exists() and not self.checkpoints.exists():
+                raise InputError(
+                    f"{self.path} is a run whose checkpoints are gone. Put them back, or name a new folder."
+                )
             return description if self.steps() else None
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"MODEL_DIR={self.path} is a file.")

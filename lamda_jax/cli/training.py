@@ -18,12 +18,9 @@ def train(options: argparse.Namespace) -> None:
     keep_compilations()
     folder = configure(options.gin_file, options.bindings, options.imports).train()
     if hosts.is_leader():
-        last = read_metrics(folder.path)[-1]
-        emit(
-            options,
-            {"model_dir": str(folder.path), **last},
-            f"{folder.path} is at step {last['step']}, with a loss of {last['loss']:.3f}.",
-        )
+        last = (read_metrics(folder.path) or [{"step": folder.steps()[-1]}])[-1]
+        loss = f", with a loss of {last['loss']:.3f}" if "loss" in last else ""
+        emit(options, {"model_dir": str(folder.path), **last}, f"{folder.path} is at step {last['step']}{loss}.")
 
 
 def demo(options: argparse.Namespace) -> None:

@@ -27,6 +27,7 @@ MOST_CACHE_TOKENS = 1 << 22
 _CPU_CACHE_BYTES = 1 << 30
 _MOST_SLOTS = 1 << 18
 _MOST_LOGITS = 256
+_POOL_AXES = (None, "heads")
 
 
 def longest_sequence(config: ModelConfig) -> int:
@@ -103,16 +104,16 @@ class Engine:
     def make_room(self, slots: int) -> None:
         capacity = 1 << (self.tree.capacity + slots - 1).bit_length()
         self.tree.grow(capacity)
-        self._pools = jax.tree.map(lambda pool: _resized(pool, 1, capacity, self.execution, ("heads",)), self._pools)
-        self._finals = _resized(self._finals, 0, capacity, self.execution, ())
+        self._pools = jax.tree.map(lambda pool: _resized(pool, capacity, self.execution, _POOL_AXES), self._pools)
+        self._finals = _resized(self._finals, capacity, self.execution, ())
 
     def read(self, readout: Readout, slots: Sequence[int], *arguments: np.ndarray) -> Any:
         """`readout` of the logits that follow each of `slots`, as NumPy arrays."""
         self.compute()
         parts, columns = [], [np.asarray(slots, np.int32), *arguments]
-        for start in range(0, len(slots), _MOST_LOGITS):
-            count = min(len(slots) - start, _MOST_LOGITS)
-            rows = start + np.minimum(np.arange(passes.padded_size(count)), count - 1)
+        for start in range(0, len(slots), most := _MOST_LOGITS * self.devices):
+            count = min(len(slots) - start, most)
+            rows = start + np.minimum(np.arange(passes.padded_size(count, self.devices)), count - 1)
             parts.append(_read(self._forward, readout, self._outer, self._finals, *(x[rows] for x in columns)))
         return jax.tree.map(lambda *xs: np.concatenate(xs)[: len(slots)], *hosts.fetch(parts))
 
@@ -154,8 +155,8 @@ class Engine:
 
     def _allocate(self) -> None:
         config, zeros = self.config, functools.partial(_zeros, execution=self.execution)
-        pool = (config.num_kv_heads, self.tree.capacity, config.head_dim)
-        self._pools = [(zeros(pool, ("heads",)), zeros(pool, ("heads",))) for _ in range(config.num_layers)]
+        pool = (self.tree.capacity, config.num_kv_heads, config.head_dim)
+        self._pools = [(zeros(pool, _POOL_AXES), zeros(pool, _POOL_AXES)) for _ in range(config.num_layers)]
         self._finals = zeros((self.tree.capacity, config.d_model), ())
 
     def _affordable_slots(self) -> int:
@@ -173,8 +174,9 @@ class Engine:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _read(forward: Forward, readout: Readout, outer: Weights, finals: Finals, slots: Array, *arguments: Array) -> Any:
-    logits = forward.execution.constrain(forward.decoder(outer).head.logits(finals[slots]))
-    return jax.tree.map(forward.execution.constrain, readout(logits, *arguments))
+    constrain = forward.execution.constrain
+    logits = constrain(forward.decoder(outer).head.logits(constrain(finals[slots], "rows")), "rows")
+    return jax.tree.map(constrain, readout(logits, *arguments))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
@@ -182,11 +184,11 @@ def _copy(weight: Array, layer: Array | None, execution: Execution, axes: tuple[
     return execution.constrain(jnp.array(weight if layer is None else weight[layer], dtype), *axes)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
-def _resized(array: Array, axis: int, size: int, execution: Execution, axes: tuple[str, ...]) -> Array:
-    widths = [(0, size - length if i == axis else 0) for i, length in enumerate(array.shape)]
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _resized(array: Array, slots: int, execution: Execution, axes: tuple[str | None, ...]) -> Array:
+    widths = [(0, slots - len(array))] + [(0, 0)] * (array.ndim - 1)
     return execution.constrain(jnp.pad(array, widths), *axes)
 
 
-def _zeros(shape: tuple[int, ...], axes: tuple[str, ...], execution: Execution) -> Array:
+def _zeros(shape: tuple[int, ...], axes: tuple[str | None, ...], execution: Execution) -> Array:
     return jnp.zeros(shape, execution.compute_dtype, device=sharding(execution.mesh, *axes))

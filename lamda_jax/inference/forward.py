@@ -9,7 +9,7 @@ import functools
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -22,7 +22,7 @@ from lamda_jax.model.relative_bias import bias_at
 from lamda_jax.model.sharding import spec
 from lamda_jax.model.softmax import RunningSoftmax, as_bias
 
-Pool = Float[Array, "kv_heads slots dim"]
+Pool = Float[Array, "slots kv_heads dim"]
 Finals = Float[Array, "slots d_model"]
 """What the head reads at each slot. Keeping it lets logits be formed later, and only where they are used."""
 
@@ -55,12 +55,10 @@ class Forward:
         self, weights: Weights, x: Hidden, pools: tuple[Pool, Pool], context: Context
     ) -> tuple[Hidden, tuple[Pool, Pool]]:
         heads = spec("rows", None, "heads")
-        read = self.execution.shard_map(_attend, (heads, spec("heads"), spec("rows"), spec("heads")), heads)
+        read = self.execution.shard_map(_attend, (heads, spec(None, "heads"), spec("rows"), spec("heads")), heads)
 
         def write(pool: Pool, new: Float[Array, "groups group kv_heads dim"]) -> Pool:
-            return self.execution.constrain(
-                pool.at[:, context.layout.slots].set(jnp.moveaxis(new, 2, 0), mode="drop"), "heads"
-            )
+            return self.execution.constrain(pool.at[context.layout.slots].set(new, mode="drop"), None, "heads")
 
         def attend(q: Array, k: Array, v: Array) -> Array:
             nonlocal pools
@@ -77,22 +75,35 @@ class Forward:
 def _attend(
     q: Float[Array, "groups group heads dim"], pools: tuple[Pool, Pool], layout: Pass, bias_table: Array | None
 ) -> Array:
-    (groups, group, _, dim), kv_heads = q.shape, len(pools[0])
+    (groups, group, heads, dim), kv_heads = q.shape, pools[0].shape[1]
     chunk = 128 if groups <= 2 else 64
-    stacked = q.reshape(groups, group, kv_heads, -1, dim).transpose(2, 0, 3, 1, 4)
-    queries = stacked.reshape(kv_heads, groups, -1, dim)  # The heads that share a key head lie end to end.
+    # A lone token's time goes into fetching keys, so it reads each slot's heads as one long vector, untransposed,
+    # with its queries zero outside their own key head. Otherwise the heads that share a key head lie end to end.
+    own = np.eye(kv_heads, dtype=q.dtype).repeat(heads // kv_heads, axis=0)[:, :, None]
+    apart = 1 if group == 1 else kv_heads
+    queries = (q[:, :, :, None] * own if group == 1 else q.swapaxes(1, 2)).reshape(
+        groups, apart, -1, dim * kv_heads // apart
+    )
 
     def visit(i: Array, seen: RunningSoftmax) -> RunningSoftmax:
         slots, positions, visible = (
             lax.dynamic_slice_in_dim(x, i * chunk, chunk, axis=-1)
             for x in (layout.key_slots, layout.key_positions, layout.visible)
         )
-        k, v = (pool.at[:, slots].get(mode="promise_in_bounds", wrap_negative_indices=False) for pool in pools)
-        scores = einsum("hgqd,hgkd->hgqk", queries, k).reshape(*stacked.shape[:-1], chunk) + as_bias(visible)[:, None]
+        rows = (pool.reshape(len(pool), -1).at[slots] for pool in pools)
+        k, v = (
+            row.get(mode="promise_in_bounds", wrap_negative_indices=False)
+            .reshape(groups, chunk, apart, -1)
+            .swapaxes(1, 2)
+            for row in rows
+        )
+        scores = einsum("ghqd,ghkd->ghqk", queries, k).reshape(groups, heads, group, chunk) + as_bias(visible)[:, None]
         if bias_table is not None:
-            bias = bias_at(bias_table, layout.positions[:, :, None] - positions[:, None])
-            scores += bias.reshape(kv_heads, -1, groups, group, chunk).swapaxes(1, 2)
-        return seen.add(scores.reshape(kv_heads, groups, -1, chunk), v)
+            scores += bias_at(bias_table, layout.positions[:, :, None] - positions[:, None]).swapaxes(0, 1)
+        return seen.add(scores.reshape(groups, apart, -1, chunk), v)
 
     seen = lax.fori_loop(0, -(-layout.key_counts.max(initial=1) // chunk), visit, RunningSoftmax.start(queries))
-    return seen.output.astype(q.dtype).reshape(stacked.shape).transpose(1, 3, 0, 2, 4).reshape(q.shape)
+    out = seen.output.astype(q.dtype)
+    if group == 1:
+        out = out.reshape(groups, -1, dim)[:, np.flatnonzero(own)]
+    return out.reshape(groups, heads, group, dim).swapaxes(1, 2)

@@ -5,6 +5,7 @@ samples of one prompt read that prompt together.
 """
 
 import collections
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,8 +18,8 @@ SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512)
 """Tokens on each device in a pass."""
 NOWHERE = np.iinfo(np.int32).max
 """The slot of a padding token, whose writes are dropped."""
-_GROUPS = (4, 16, 64)
-_KEY_COST = 12  # Fetching a key takes about as long as scoring it for this many tokens.
+_KEY_COSTS = {1: 5.5, 4: 4.0, 16: 1.75, 64: 1.2}
+"""For each size of group, the measured time that a key costs each token. Larger groups share the fetching."""
 _FEWEST_KEYS = 1024
 
 
@@ -42,6 +43,10 @@ def plan(tree: PrefixTree, spans: Sequence[Span], devices: int, fixed_cost: int)
     waiting, left = collections.deque(spans), sum(span.size for span in spans)
     while left:
         count = min(left, devices * SIZES[-1])
+        # Every group of a pass reads as many keys as its widest. Rows that are decoding share few and so are wide.
+        decoding = sum(1 for _ in itertools.takewhile(lambda span: span.size == 1, itertools.islice(waiting, count)))
+        if decoding >= devices * fixed_cost:
+            count = decoding
         exact = devices * max(size for size in SIZES if size == 1 or size * devices <= count)
         if exact < count and exact + devices * fixed_cost + padded_size(count - exact, devices) < padded_size(
             count, devices
@@ -80,9 +85,10 @@ def _grouped(spans: list[Span], size: int) -> list[_Group]:
 
 def _lay_out(tree: PrefixTree, spans: list[Span], total: int, devices: int) -> Pass:
     each = total // devices
-    layouts = {size: _grouped(spans, size) for size in {min(size, each) for size in _GROUPS} if each % size == 0}
+    sizes = [size for size in _KEY_COSTS if each % size == 0 and (size > 1 or len(spans) > total // 2)] or [1]
+    layouts = {size: _grouped(spans, size) for size in sizes}
     widths = {size: max(len(group.keys) for group in groups) for size, groups in layouts.items()}
-    size = min(sorted(layouts), key=lambda size: widths[size] * (1 + _KEY_COST / size))
+    size = min(sizes, key=lambda size: widths[size] * _KEY_COSTS[size])
     width, count = _FEWEST_KEYS, total // size
     while width < widths[size]:
         width *= 4

@@ -20,7 +20,8 @@ logger = logging.getLogger(__name__)
 
 
 def read_metrics(folder: epath.PathLike) -> list[dict[str, float]]:
-    return [json.loads(line) for line in (epath.Path(folder) / METRICS).read_bytes().splitlines()]
+    path = epath.Path(folder) / METRICS
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
 
 class Journal:

@@ -16,14 +16,15 @@ from lamda_jax.errors import InputError, suggestion
 from lamda_jax.model.config import ModelConfig
 
 _DECAYS = ("constant", "inverse_sqrt", "linear", "cosine")
-_OPTIMIZERS = ("adafactor", "adamw")
+_PEAKS = {"adafactor": 0.01, "adamw": 3e-4}  # Adafactor's rate is relative to each matrix's size.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Schedule:
     """A linear warm-up to `peak`, then a decay. `linear` and `cosine` end at `final_share` of it."""
 
-    peak: float = 0.01
+    peak: float | None = None
+    """By default, what suits the optimiser."""
     warmup_steps: int = 0
     decay: Literal["constant", "inverse_sqrt", "linear", "cosine"] = "constant"
     decay_start: int | None = None
@@ -36,11 +37,12 @@ class Schedule:
     def __post_init__(self) -> None:
         if self.decay not in _DECAYS:
             raise InputError(f"Unknown decay {self.decay!r}. {suggestion(self.decay, _DECAYS)}")
-        if min(self.peak, self.warmup_steps, self.decay_start or 0, self.final_share) < 0:
+        if min(self.peak or 0, self.warmup_steps, self.decay_start or 0, self.final_share) < 0:
             raise InputError(f"{self} has a negative value.")
 
     def rate(self, step: Int[Array, ""], train_steps: Int[Array, ""] | int) -> Float[Array, ""]:
         """For the update that follows `step` finished ones."""
+        assert self.peak is not None
         usual = 10_000 if self.decay == "inverse_sqrt" else 0
         start = max(usual if self.decay_start is None else self.decay_start, self.warmup_steps)
         progress = jnp.clip((step - start) / jnp.maximum(train_steps - start, 1), 0, 1)
@@ -69,8 +71,10 @@ class Optimizer:
     """Parameters whose whole name matches are trained. The rest get no gradient and no state."""
 
     def __post_init__(self) -> None:
-        if self.name not in _OPTIMIZERS:
-            raise InputError(f"Unknown optimiser {self.name!r}. {suggestion(self.name, _OPTIMIZERS)}")
+        if self.name not in _PEAKS:
+            raise InputError(f"Unknown optimiser {self.name!r}. {suggestion(self.name, _PEAKS)}")
+        if self.schedule.peak is None:
+            object.__setattr__(self, "schedule", dataclasses.replace(self.schedule, peak=_PEAKS[self.name]))
         if self.clip_norm is not None and self.clip_norm <= 0:
             raise InputError(f"clip_norm must be above 0, or None for no clipping, not {self.clip_norm}.")
         if not (0 <= self.b1 < 1 and 0 <= self.b2 < 1):

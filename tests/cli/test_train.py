@@ -158,3 +158,8 @@ def test_a_full_disk_or_a_kill_during_a_save_leaves_the_last_checkpoint(workspac
     assert [path.name for path in folder.checkpoints.iterdir()] == ["6"]
     assert_same_weights(open_model("run"), open_model(first_run.path / "run"))
     assert workspace.column("loss") == first_run.column("loss")
+
+
+def test_a_run_whose_checkpoints_were_moved_is_not_started_again(workspace, capfd):
+    shutil.move("run/checkpoints", "elsewhere")
+    assert_refused(workspace, capfd, workspace.flags(), "checkpoints are gone")

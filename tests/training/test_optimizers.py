@@ -56,3 +56,7 @@ def test_schedules(settings, rates):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         Optimizer(**settings).transforms(CONFIG)
+
+
+def test_the_default_rate_suits_the_optimiser():
+    assert [Optimizer(name=name).schedule.peak for name in ("adafactor", "adamw")] == [0.01, 3e-4]
