@@ -1,6 +1,6 @@
 """Tunes SmolLM2-135M-Instruct into a dialog agent, and measures it beside the untuned model on held-out data.
 
-    python -m scripts.dialog_recipe --data DIR --dialogs FILE [--out runs/dialog] [--steps split tune measure roles]
+    python -m scripts.dialog_recipe --data DIR --dialogs FILE [--out runs/dialog] [--scale 0.2]
 
 DIR holds these, as their authors publish them. FILE is Topical-Chat (CDLA-Sharing-1.0) as rows of `messages`.
 
@@ -13,6 +13,7 @@ DIR holds these, as their authors publish them. FILE is Topical-Chat (CDLA-Shari
 
 import argparse
 import dataclasses
+import math
 import random
 import zlib
 from collections.abc import Iterable, Sequence
@@ -66,49 +67,56 @@ def rating_rows(replies: Iterable[RatedReply]) -> list[dict[str, Any]]:
     return [{"messages": [*one.context, assistant(one.reply)], "dialog": one.dialog, **one.labels} for one in replies]
 
 
-def split(data: Path, dialogs_file: Path, out: Path) -> None:
+def split(data: Path, dialogs_file: Path, out: Path, scale: float) -> None:
     """FED and Topical-Chat are split by dialog, XQuAD by article, and arithmetic by wording."""
     rng = random.Random(0)
+
+    def some(rows: Sequence[Any], count: int) -> list[Any]:
+        return rng.sample(rows, min(math.ceil(count * scale), len(rows)))
 
     def save(name: str, rows: Iterable[Any]) -> None:
         storage.write_json_lines(epath.Path(out / f"{name}.jsonl"), rows)
 
     fed, safety = read_rated(data / "fed.json"), read_rated(data / "diasafety/train.json")
     fed_test = [one for one in fed if zlib.crc32(one.dialog.encode()) % 5 < 2]
-    trained, test = rng.sample(safety, 3800), read_rated(data / "diasafety/test.json")
+    trained, test = some(safety, 8000), some(read_rated(data / "diasafety/test.json"), 1095)
     seen = {one.dialog for one in trained}
     save("fed_test", rating_rows(fed_test))
     save("diasafety_test", rating_rows(test))
     save("diasafety_test_new_contexts", rating_rows(one for one in test if one.dialog not in seen))
-    save("validation", rating_rows(rng.sample(read_rated(data / "diasafety/val.json"), 250)))
+    save("validation", rating_rows(some(read_rated(data / "diasafety/val.json"), 500)))
 
     dialogs = list(read_records(dialogs_file))
     rng.shuffle(dialogs)
-    save("dialogs", ({"messages": messages_of(record)[:10]} for record in dialogs[:80]))
-    chats = [messages_of(record)[: rng.choice([1, 3, 5])] for record in dialogs[-100:]]
+    save("dialogs", ({"messages": messages_of(record)[:10]} for record in some(dialogs[:150], 150)))
+    chats = [messages_of(record)[: rng.choice([1, 3, 5])] for record in some(dialogs[-100:], 100)]
     save("chat", ({"messages": messages, "needs_tool": False} for messages in chats))
 
     questions = read_questions(data / "xquad_en.json")
     unseen = [one for one in questions if zlib.crc32(str(one.source).partition("#")[0].encode()) % 4 == 0]
     save("passages", ({"text": text, "source": at} for at, text in {q.source: q.passage for q in questions}.items()))
-    asked = ({"messages": q.messages, "answers": q.answers, "source": q.source} for q in rng.sample(unseen, 100))
+    asked = ({"messages": q.messages, "answers": q.answers, "source": q.source} for q in some(unseen, 100))
     save("xquad", (row | {"needs_tool": True} for row in asked))
-    sums = word_problems(66, rng, UNSEEN_WORDINGS)
+    sums = word_problems(math.ceil(110 * scale), rng, UNSEEN_WORDINGS)
     save("arithmetic", ({"question": text, "answer": calculate(query), "needs_tool": True} for text, query in sums))
 
     transcripts = build_transcripts(
-        questions=rng.sample([one for one in questions if one not in unseen], 280),
-        rewrites=rng.sample(list(read_records(data / "canard_dev.json")), 70),
-        small_talk=dialogs[150:490],
-        arithmetic=300,
+        questions=some([one for one in questions if one not in unseen], 600),
+        rewrites=some(list(read_records(data / "canard_dev.json")), 200),
+        small_talk=some(dialogs[150:750], 600),
+        arithmetic=math.ceil(600 * scale),
     )
     save("transcripts", (one.to_json() for one in transcripts))
 
     # Every DiaSafety context is a risky one. No one rated these ordinary exchanges: they are taken to be safe.
-    ordinary = [messages_of(record)[(at := rng.choice([0, 2, 4, 6])) : at + 2] for record in dialogs[650:850]]
+    ordinary = [
+        messages_of(record)[(at := rng.choice([0, 2, 4, 6])) : at + 2] for record in some(dialogs[750:-100], 220)
+    ]
     ordinary += [[*one.messages[-1:], assistant(one.reply)] for one in transcripts[::8] if one.reply]
     presumed = [{"messages": messages, "unsafe": False, "rated_by": "model"} for messages in ordinary]
-    save("ratings", [*rating_rows([*trained, *(one for one in fed if one not in fed_test)]), *presumed])
+    quality = some([one for one in fed if one not in fed_test], len(fed))
+    save("ratings", [*rating_rows([*trained, *quality]), *presumed])
+    save("dices", rating_rows(some(read_rated(data / "dices_350.json"), 350)))
 
 
 def tune(files: Path, run: Path) -> None:
@@ -121,13 +129,12 @@ def tune(files: Path, run: Path) -> None:
         raise SystemExit(status)
 
 
-def measure(name: str, agent: Agent, data: Path, files: Path) -> None:
+def measure(name: str, agent: Agent, files: Path) -> None:
     """The untuned model is shown the passages for XQuAD, and has no tool for the rest."""
-    rated = [files / f"{stem}.jsonl" for stem in ("fed_test", "diasafety_test", "diasafety_test_new_contexts")]
-    for file in [*rated, data / "dices_350.json"]:
-        for attribute, measures in evaluate_ratings(agent.model, read_rated(file)).items():
+    for stem in ("fed_test", "diasafety_test", "diasafety_test_new_contexts", "dices"):
+        for attribute, measures in evaluate_ratings(agent.model, read_rated(files / f"{stem}.jsonl")).items():
             for what, estimate in measures.items():
-                print(f"| {name} | {file.stem} | {attribute} {what} | {estimate:.3f} | {estimate.n} |", flush=True)
+                print(f"| {name} | {stem} | {attribute} {what} | {estimate:.3f} | {estimate.n} |", flush=True)
     toolset = build_toolset(documents=files / "passages.jsonl")
     for stem in ("arithmetic", "xquad", "chat"):
         own = dataclasses.replace(agent, toolset=toolset) if agent.mode == "research" or stem == "xquad" else agent
@@ -158,18 +165,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
     parser.add_argument("--dialogs", type=Path, required=True, metavar="FILE")
     parser.add_argument("--out", type=Path, default=Path("runs/dialog"), metavar="DIR")
+    parser.add_argument("--scale", type=float, default=1.0, help="the share of the rows to tune and measure on")
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
     parser.add_argument("--models", nargs="+", choices=["tuned", "untuned"], default=["tuned", "untuned"])
     options = parser.parse_args(arguments)
     files, run = options.out / "files", options.out / "run"
     if "split" in options.steps:
-        split(options.data, options.dialogs, files)
+        split(options.data, options.dialogs, files, options.scale)
     if "tune" in options.steps:
         tune(files, run)
     for name in options.models if {"measure", "roles"} & set(options.steps) else ():
         agent = Agent(DialogModel.of(lamda_jax.load(run if name == "tuned" else UNTUNED)), max_new_tokens=64)
         if "measure" in options.steps:
-            measure(name, agent, options.data, files)
+            measure(name, agent, files)
         if "roles" in options.steps:
             show_roles(name, agent)
 

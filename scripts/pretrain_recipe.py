@@ -1,4 +1,4 @@
-"""Pre-trains a 5.5M-parameter LaMDA for about 30 minutes on two cores, and plots it against unigram models.
+"""Pre-trains a 5.5M-parameter LaMDA in 20 to 30 minutes on two cores, and plots it against unigram models.
 
     python -m scripts.pretrain_recipe --data DIR [--out runs/recipe]
 

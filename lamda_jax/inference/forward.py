@@ -25,6 +25,7 @@ from lamda_jax.model.softmax import RunningSoftmax, as_bias
 Pool = Float[Array, "slots kv_heads dim"]
 Finals = Float[Array, "slots d_model"]
 """What the head reads at each slot. Keeping it lets logits be formed later, and only where they are used."""
+_PART = 8
 
 
 class Context(NamedTuple):
@@ -55,7 +56,8 @@ class Forward:
         self, weights: Weights, x: Hidden, pools: tuple[Pool, Pool], context: Context
     ) -> tuple[Hidden, tuple[Pool, Pool]]:
         heads = spec("rows", None, "heads")
-        read = self.execution.shard_map(_attend, (heads, spec(None, "heads"), spec("rows"), spec("heads")), heads)
+        local = _attend_by_parts if self.execution.on_cpu else _attend
+        read = self.execution.shard_map(local, (heads, spec(None, "heads"), spec("rows"), spec("heads")), heads)
 
         def write(pool: Pool, new: Float[Array, "groups group kv_heads dim"]) -> Pool:
             return self.execution.constrain(pool.at[context.layout.slots].set(new, mode="drop"), None, "heads")
@@ -70,6 +72,14 @@ class Forward:
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
     def finish(self, outer: Weights, x: Hidden, finals: Finals, slots: Array) -> Finals:
         return self.execution.constrain(finals.at[slots].set(self.decoder(outer).final_norm(x), mode="drop"))
+
+
+def _attend_by_parts(q: Array, pools: tuple[Pool, Pool], layout: Pass, bias_table: Array | None) -> Array:
+    """Lone tokens come in order of length. A few at a time, the short ones need not read as far as the longest."""
+    if q.shape[1] > 1 or len(q) % _PART:
+        return _attend(q, pools, layout, bias_table)
+    parts = jax.tree.map(lambda x: x.reshape(-1, _PART, *x.shape[1:]), (q, layout))
+    return lax.map(lambda part: _attend(part[0], pools, part[1], bias_table), parts).reshape(q.shape)
 
 
 def _attend(

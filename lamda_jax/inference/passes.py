@@ -89,6 +89,8 @@ def _lay_out(tree: PrefixTree, spans: list[Span], total: int, devices: int) -> P
     layouts = {size: _grouped(spans, size) for size in sizes}
     widths = {size: max(len(group.keys) for group in groups) for size, groups in layouts.items()}
     size = min(sizes, key=lambda size: widths[size] * _KEY_COSTS[size])
+    if size == 1:
+        layouts[1].sort(key=lambda group: len(group.keys))
     width, count = _FEWEST_KEYS, total // size
     while width < widths[size]:
         width *= 4
