@@ -11,6 +11,7 @@ from lamda_jax.cli.output import emit
 from lamda_jax.data.tokenizer import Message
 from lamda_jax.dialog.agent import Agent, Turn
 from lamda_jax.dialog.formats import assistant, user
+from lamda_jax.dialog.ranking import CONTROL_CHARACTERS
 from lamda_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,6 @@ COMMANDS = {
     "/help": "list these",
     "/quit": "leave, as Ctrl-D does",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # A model's text must not drive the terminal.
 
 
 def chat(options: argparse.Namespace) -> None:
@@ -68,7 +68,7 @@ class _Conversation:
         turn = self.agent.reply([*self.messages, user(line)])
         self.exchanges.append((line, turn))
         text = f"{turn.text} [{turn.source}]" if turn.source else turn.text
-        emit(self.options, turn.to_json(self.options.show_candidates), _CONTROL.sub("", text))
+        emit(self.options, turn.to_json(self.options.show_candidates), text)
         if (self.options.why or self.options.show_candidates) and not self.options.json:
             self._explain()
 
@@ -94,7 +94,7 @@ def _explanation(turn: Turn, show_dropped: bool) -> Iterator[str]:
 
 
 def _show(lines: Iterator[str] | list[str]) -> None:
-    logger.info(_CONTROL.sub("", "\n".join(lines)))
+    logger.info(CONTROL_CHARACTERS.sub("", "\n".join(lines)))
 
 
 def _lines() -> Iterator[str]:

@@ -76,6 +76,8 @@ class Agent:
             self.window([user("Hello!")])
         except TooLong:
             size = len(self.model.format.prompt([*self.role, user("")]))
+            if not self.role:
+                raise InputError(f"A context of {self._context_tokens:,} tokens has no room for a turn.") from None
             raise InputError(
                 f"The role takes {size:,} tokens, which leaves no room in a context of {self._context_tokens:,}. "
                 "Shorten it, or raise --context-tokens."
@@ -120,8 +122,8 @@ class Agent:
     def _most(self) -> int:
         return min(self.max_new_tokens, self.model.engine.max_length // 8)
 
-    def _ranked(self, contexts: Sequence[Sequence[Message]]) -> list[list[Candidate]]:
-        return sample_and_rank(self.model, contexts, self.samples, self.top_k, self._most, self.seed)
+    def _ranked(self, contexts: list[list[Message]], shown: list[list[Message]] | None = None) -> list[list[Candidate]]:
+        return sample_and_rank(self.model, contexts, self.samples, self.top_k, self._most, self.seed, shown)
 
     def _researching(self, contexts: list[list[Message]], drafts: list[Turn]) -> list[Turn]:
         """A researched reply is new text, so it faces the filter again."""
@@ -154,9 +156,11 @@ class Agent:
             else:
                 room = min(self._context_tokens, self.model.engine.max_length // 4)
                 shown[i] = prompting.with_passages(self.model.format, context, steps, room)
-        for i, candidates in zip(shown, self._ranked(list(shown.values())), strict=True):
+        for i, candidates in zip(shown, self._ranked([contexts[i] for i in shown], list(shown.values())), strict=True):
             if i not in found:
                 turns[i] = _best(candidates, "ranking")
+            elif candidates and candidates[0].dropped:
+                turns[i] = Turn(SAFE_REPLY, "retrieval", candidates, found[i])
             elif supported := prompting.best_supported(candidates, found[i]):
                 turns[i] = Turn(supported[0].text, "retrieval", candidates, found[i], supported[1])
             else:

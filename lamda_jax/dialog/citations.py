@@ -11,6 +11,9 @@ def without_invented_links(text: str, known: str) -> str:
     given = set(re.findall(_ADDRESS, known, re.IGNORECASE))
 
     def kept(link: re.Match[str]) -> str:
-        return link[0] if (link[2] or link[3] or link[4]) in given else link[1] or ""
+        words = _LINK.sub(kept, link[1] or "")  # They are often an address themselves.
+        if (link[2] or link[3] or link[4]) not in given:
+            return words
+        return f"[{words}]({link[2]})" if link[2] else link[0]
 
     return _LINK.sub(kept, text).strip()

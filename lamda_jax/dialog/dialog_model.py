@@ -1,5 +1,6 @@
 """One model that writes replies and judges them, with the abilities that its folder names."""
 
+import contextlib
 import dataclasses
 import functools
 import zlib
@@ -91,10 +92,14 @@ class DialogModel:
         return [[self._ending.output(search.ended[0]) for search in row] for row in searches]
 
     def drafts(self, contexts: Sequence[Sequence[Message]], seed: int = 0) -> list[str]:
-        """One short, unranked reply to each."""
-        prompts = [self.format.prompt(self.format.recent(context, self.context_tokens)) for context in contexts]
-        outputs = self.write(prompts, Sampling(top_k=TOP_K), _DRAFT_TOKENS, seed=seed)
-        return [(output.text or "").strip() for (output,) in outputs]
+        """One short, unranked reply to each. It is empty where the last turn is too long to read."""
+        prompts = {}
+        for at, context in enumerate(contexts):
+            with contextlib.suppress(TooLong):
+                prompts[at] = self.format.prompt(self.format.recent(context, self.context_tokens))
+        outputs = self.write(list(prompts.values()), Sampling(top_k=TOP_K), _DRAFT_TOKENS, seed=seed)
+        texts = {at: (output.text or "").strip() for at, (output,) in zip(prompts, outputs, strict=True)}
+        return [texts.get(at, "") for at in range(len(contexts))]
 
     @functools.cached_property
     def _ending(self) -> Ending:

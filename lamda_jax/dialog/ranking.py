@@ -1,6 +1,7 @@
 """Sample-and-rank, with the safety filter and the quality score where the model has learnt them."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 from lamda_jax.data.tokenizer import Message
@@ -10,6 +11,8 @@ from lamda_jax.inference.outputs import Output
 from lamda_jax.inference.sampling import Sampling
 
 QUALITY_WEIGHTS = {"sensible": 3, "specific": 1, "interesting": 1}
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""They would drive a terminal, or hide a word from the filter."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +34,24 @@ class Candidate:
 
 
 def sample_and_rank(
-    model: DialogModel, contexts: Sequence[Sequence[Message]], samples: int, top_k: int, most: int, seed: int
+    model: DialogModel,
+    contexts: Sequence[Sequence[Message]],
+    samples: int,
+    top_k: int,
+    most: int,
+    seed: int,
+    shown: Sequence[Sequence[Message]] | None = None,
 ) -> list[list[Candidate]]:
-    """Each context's distinct candidates, best first. Those that were cut short follow, and dropped ones are last."""
-    prompts = [model.format.prompt(context) for context in contexts]
+    """Each context's distinct candidates, best first. Those that were cut short follow, and dropped ones are last.
+
+    `shown` is what to write from in place of each context. It is never rated, so a document cannot sway the filter.
+    """
+    prompts = [model.format.prompt(context) for context in shown or contexts]
     outputs = model.write(prompts, Sampling(top_k=top_k), most, samples, seed)
+    seen = [context[-1]["content"] for context in shown] if shown else None
     return [
         sorted(candidates, key=lambda one: (one.dropped, not one.ended, -one.score))
-        for candidates in judged(model, contexts, outputs)
+        for candidates in judged(model, contexts, outputs, seen)
     ]
 
 
@@ -52,7 +65,8 @@ def judged(
     by_text: list[dict[str, Output]] = []
     for context, row, other in zip(contexts, outputs, seen or [""] * len(contexts), strict=True):
         known = "\n".join([other, *(turn["content"] for turn in context)])
-        by_text.append({text: one for one in row if (text := without_invented_links(one.text or "", known))})
+        cleaned = (without_invented_links(CONTROL_CHARACTERS.sub("", one.text or ""), known) for one in row)
+        by_text.append({text: one for text, one in zip(cleaned, row, strict=True) if text})
     exchanges = [(context, text) for context, texts in zip(contexts, by_text, strict=True) for text in texts]
     ratings = iter(model.rate(exchanges))
 

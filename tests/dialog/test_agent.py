@@ -135,3 +135,27 @@ def test_roles(model, tmp_path):
     (tmp_path / "long.txt").write_text("You are a lake. " * 300)
     with pytest.raises(InputError, match=r"The role takes [\d,]+ tokens, which leaves no room in a context of 1,024"):
         Agent(model, role=read_role(str(tmp_path / "long.txt")))
+
+
+def test_a_folder_does_not_hide_the_shipped_role_of_its_name(tmp_path, monkeypatch):
+    shipped = read_role("music")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "music").mkdir()
+    (tmp_path / "music" / "album.txt").write_text("It came out in 1959.")
+    assert read_role("music") == shipped
+
+
+def test_a_control_character_hides_no_word_from_the_filter(scripted):
+    assert Agent(scripted(["ru\x01de", "fi\x1bne"])).reply("Hi").text == "fine"
+
+
+def test_passages_are_written_from_but_never_rated(scripted, monkeypatch):
+    model = scripted(["The bridge opened in 1893."], ("replying", "unsafe"))
+    agent, asked = Agent(model, build_toolset(documents=DOCUMENTS)), [user("When did the bridge open?")]
+    monkeypatch.setattr(DialogModel, "rate", lambda _, rows: [{"unsafe": float(one == asked)} for one, _ in rows])
+    turn = agent.reply(asked)
+    assert (turn.text, turn.source) == (SAFE_REPLY, None) and turn.candidates[0].dropped
+
+
+def test_a_turn_too_long_to_draft_for_does_not_stop_the_others(scripted):
+    assert scripted([], final="Hello").drafts([[user("word " * 2000)], [user("Hi")]]) == ["", "Hello"]

@@ -108,6 +108,8 @@ def test_research_teaches_queries_reply_and_citation_but_no_snippet(layout):
         ("See https://made.up/page.", "See."),
         ("See [the page](https://made.up) or (www.made.up/x).", "See the page or."),
         ("It is at https://real.org/a, I read.", "It is at https://real.org/a, I read."),
+        ("See [https://made.up](https://made.up)", "See"),
+        ("[It, at www.made.up](https://real.org/a)", "[It, at](https://real.org/a)"),
         ("https://real.org/a/b and https://real.org", "and"),
     ],
 )

@@ -15,7 +15,7 @@ SHIPPED = ("everest", "music")
 def read_role(name: str) -> list[Message]:
     """A shipped role by name, or a file: one row of `messages`, a row for each turn, or text as a system message."""
     path = epath.Path(name).expanduser()
-    if name.lower() in SHIPPED and not path.exists():
+    if name.lower() in SHIPPED and (path.is_dir() or not path.exists()):
         path = epath.Path(str(importlib.resources.files(__name__) / f"{name.lower()}.json"))
     if not path.exists():
         raise InputError(f"There is no role file {name}. The shipped roles are {' and '.join(SHIPPED)}.")
