@@ -1,12 +1,18 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 
 from lamda_jax.cli.main import main
+from lamda_jax.dialog.dialog_model import DialogModel
+from lamda_jax.dialog.tuning import stages
 from lamda_jax.dialog.tuning.calibration import threshold_for_recall
 from lamda_jax.dialog.tuning.objective import WritingAndChoosing
+from lamda_jax.errors import InputError
 from lamda_jax.model.decoder import Decoder
+from lamda_jax.run_folder import RunFolder
+from lamda_jax.training.run import Run
 from tests import oracle
 from tests.model.meshes import ONE
 from tests.samples import LAMDA, packed_batch
@@ -52,3 +58,33 @@ def test_bad_data_is_refused_before_the_model_is_read(tmp_path, capfd, run, labe
     flags = [f"--gin.RATINGS_PATH={tmp_path}/rated.jsonl", f"--gin.MODEL_DIR={tmp_path}/run"]
     assert main(["train", f"--gin_file=gin_configs/runs/{run}.gin", *flags]) == 2
     assert message in capfd.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_a_rerun_harms_no_earlier_stage_and_uses_nothing_stale(first_run, tmp_path, monkeypatch):
+    rows = [{"messages": ["Hi", f"No {i}"], "dialog": i, "sensible": i % 2} for i in range(8)]
+    (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (transcripts := tmp_path / "transcripts.json").write_text('{"messages": ["Hi"], "steps": []}')
+    initial, both = str(first_run.path / "run"), ("discriminators", "generation")
+
+    def train(steps, rating, **settings):
+        monkeypatch.setattr(DialogModel, "rate", lambda _, rows: [{"sensible": rating} for _ in rows])
+        run = Run(
+            model_dir=f"{tmp_path}/run",
+            initial_checkpoint=initial,
+            train_steps=steps,
+            sequence_length=32,
+            execution=ONE,
+        )
+        return stages.DialogTuning(run=run, ratings=str(path), dialogs=str(path), **{"stages": both} | settings).train()
+
+    with pytest.raises(InputError, match="No reply in DIALOGS_PATH was kept"):
+        train(1, rating=0.0)
+    train(1, rating=1.0)
+    folder = train(2, rating=0.0)
+    assert (RunFolder(folder.path / "stages/discriminators").steps(), folder.steps()) == ([1], [1, 2])
+    with pytest.raises(InputError, match=r"ended with safety_recall=0\.9"):
+        train(2, rating=1.0, safety_recall=0.5)
+    shutil.rmtree(folder.path / "stages")
+    with pytest.raises(InputError, match="started otherwise"):
+        train(2, rating=1.0, stages=stages.ORDER, transcripts=str(transcripts))
+    assert not (folder.path / "stages").exists()

@@ -91,13 +91,17 @@ class DialogTuning(Tuning):
 
     def train(self) -> RunFolder:
         self.prepare()
-        hosts.on_leader(self.run.folder.to_resume)  # Refuses a folder that is not a run.
+        hosts.on_leader(lambda: self.run.folder.require_same({"stage": self.stages[-1]}))
+        folders = [*(RunFolder(self.run.folder.path / STAGES / stage) for stage in self.stages[:-1]), self.run.folder]
+        saved = hosts.on_leader(lambda: [folder.steps() for folder in folders])
         initial, dialogs = self.run.initial_checkpoint, self.dialogs
-        for stage in self.stages:
-            own = self.run.folder.path if stage == self.stages[-1] else self.run.folder.path / STAGES / stage
-            run = dataclasses.replace(self.run, model_dir=str(own), initial_checkpoint=initial)
+        for at, stage in enumerate(self.stages):
+            run = dataclasses.replace(self.run, model_dir=str(folders[at].path), initial_checkpoint=initial)
+            if saved[at] and any(saved[at + 1 :]):  # A later stage began from this step, so it must stay the last.
+                run = dataclasses.replace(run, train_steps=saved[at][-1])
             job = dataclasses.replace(self, run=run, dialogs=dialogs)
             logger.info(f"Stage: {stage}.")
+            job._require_rehearsal(job._latest_model(stage).abilities)
             if stage != DISCRIMINATORS and dialogs and self.minimum_quality is not None:
                 dialogs = job._filtered(self.run.folder)
             unfiltered = stage == DISCRIMINATORS and self.minimum_quality is not None
@@ -123,24 +127,22 @@ class DialogTuning(Tuning):
             return {"settings": {"system": system, "safety_threshold": threshold, "safety_recall": self.safety_recall}}
 
         with self._trainer(stage, abilities, model, packed, objective) as trainer:
+            is_final = self.run.folder == shelf and trainer.step >= trainer.learner.train_steps
+            if is_final and (was := model.settings.get("safety_recall")) != self.safety_recall:
+                raise InputError(f"{shelf.path} ended with safety_recall={was}. A new one needs a further step.")
             trainer.evaluate, trainer.notes = calibration, notes
             trainer.advance(packed, trainer.learner.train_steps)
 
     def _examples(self, stage: str, layout: DialogFormat, abilities: Sequence[str], shelf: RunFolder) -> PackedExamples:
         """The stage's own examples, and an equal share of `rehearsal` for each set that the model learnt earlier."""
         length, sets = self.run.sequence_length, {name: list[list[Packable]]() for name in ORDER}
-        if attributes := [name for name in ATTRIBUTES if name in abilities]:
-            if missing := [name for name in attributes if name not in trained_attributes(*self._rated)]:
-                raise InputError(
-                    f"The model rates {', '.join(missing)}, and would forget that. Name such ratings in RATINGS_PATH."
-                )
+        if any(name in abilities for name in ATTRIBUTES):
             by_labels = itertools.groupby(sorted(self._rated[0], key=_rated_for), key=_rated_for)
             sets[DISCRIMINATORS] = [examples.rating_examples(layout, list(same), length) for _, same in by_labels]
         if self.dialogs:
             dialogs = [Filtered.of(record) for record in _records(self.dialogs)]
             sets[GENERATION] = [examples.generation_examples(layout, dialogs, length)]
         if RESEARCH in abilities:
-            self._require(RESEARCH, "The model has learnt research, and would forget it.")
             transcripts = [Transcript.of(record) for record in read_records(self._drafted(shelf))]
             sets[RESEARCH] = [examples.research_examples(layout, transcripts, length, teach_drafts=not self.dialogs)]
 
@@ -188,10 +190,13 @@ class DialogTuning(Tuning):
         return self._made_once(shelf, "drafted", [self.run.seed, [one.to_json() for one in transcripts]], rows)
 
     def _made_once(self, shelf: RunFolder, name: str, inputs: Any, rows: Callable[[], Iterable[Any]]) -> str:
-        """What the initial model makes of some rows is stored, so that a resumed run sees the very same."""
+        """What the initial model makes of some rows is stored, so that a resumed run sees the very same.
+
+        Until the stage has a checkpoint it is made anew, since another model may have taken the initial one's name.
+        """
         digest = hashlib.sha256(json.dumps([self.run.initial_checkpoint, inputs], default=str).encode()).hexdigest()
         path = shelf.path / STAGES / f"{name}-{digest[:12]}.jsonl"
-        if not hosts.on_leader(path.exists):
+        if not hosts.on_leader(lambda: path.exists() and self.run.folder.steps()):
             made = rows()
             hosts.on_leader(lambda: storage.write_json_lines(path, made))
         return str(path)
@@ -201,6 +206,13 @@ class DialogTuning(Tuning):
         model = model if model.tokenizer and model.tokenizer.has_dialog_format else _with_marks(model)
         engine = Engine.of(model, self.run.execution)
         return DialogModel.of(LanguageModel(engine, model.tokenizer, model.abilities, model.settings))
+
+    def _require_rehearsal(self, abilities: Sequence[str]) -> None:
+        rated = trained_attributes(*self._rated)
+        if missing := ", ".join(name for name in ATTRIBUTES if name in abilities and name not in rated):
+            raise InputError(f"The model rates {missing}, and would forget that. Name such ratings in RATINGS_PATH.")
+        if RESEARCH in abilities:
+            self._require(RESEARCH, "The model has learnt research, and would forget it.")
 
     def _require(self, stage: str, why: str) -> None:
         if not {DISCRIMINATORS: self.ratings, GENERATION: self.dialogs, RESEARCH: self.transcripts}[stage]:
