@@ -1,6 +1,6 @@
 """Research transcripts, derived from data that is easier to come by. Every snippet is a tool's real result."""
 
-import itertools
+import logging
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,6 +14,8 @@ from lamda_jax.dialog.tools.passages import sentences
 from lamda_jax.dialog.transcripts import Transcript
 from lamda_jax.dialog.word_problems import word_problems
 from lamda_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _TRIES = 2
 _EARLIER_TURNS = 2
@@ -31,12 +33,13 @@ def from_questions(
             raise InputError(f"{one.where}: the question has no passage.")
     numbers = {passage: n for n, passage in enumerate(dict.fromkeys(one.passage for one in questions), 1)}
     gold = [Snippet(str(one.passage), one.source or f"passage {numbers[one.passage]}") for one in questions]
-    documents = Documents.of(dict.fromkeys(gold))
+    documents, left_out = Documents.of(dict.fromkeys(gold)), []
     for one, right in zip(questions, gold, strict=True):
         query = one.messages[-1]["content"].strip()
         reply = next((sentence for sentence in sentences(right.text) if one.is_answered_by(sentence)), None)
         withheld = not one.answers or rng.random() < unanswerable
         if not (reply or withheld):
+            left_out.append(one.where)
             continue
         results = [snippet for snippet in documents(query) if not (withheld and snippet == right)][:_TRIES]
         if right in results:
@@ -44,6 +47,11 @@ def from_questions(
             yield Transcript(one.messages, steps, reply, right.source)
         else:
             yield Transcript(one.messages, [Step(query, snippet) for snippet in [*results, None][:_TRIES]], ABSTENTION)
+    if left_out:
+        logger.warning(
+            f"{len(left_out):,} of {len(questions):,} questions are left out, since no sentence of the passage holds "
+            f"the answer. The first is {left_out[0]}."
+        )
 
 
 def from_rewrites(records: Iterable[Record]) -> Iterator[Transcript]:
@@ -57,6 +65,8 @@ def from_rewrites(records: Iterable[Record]) -> Iterator[Transcript]:
             title, _, *turns = map(str, history)
             texts = [f"Let's talk about {title}.", "Sure.", *turns[-_EARLIER_TURNS:], text_of(record, "question")]
             messages, query = messages_of(Record({"messages": texts}, record.where)), text_of(record, "rewrite")
+        if messages[-1]["role"] != "user":
+            raise record.error("the dialog must end with the user's turn.")
         yield Transcript(messages, [Step(query, None)])
 
 
@@ -79,11 +89,8 @@ def after_small_talk(
     transcripts: Iterable[Transcript], dialogs: Sequence[list[Message]], rng: random.Random, share: float = 0.2
 ) -> Iterator[Transcript]:
     """Puts an exchange of small talk before some lone questions, as happens in a real conversation."""
-    exchanges = [
-        [user(first["content"]), assistant(second["content"])]
-        for dialog in dialogs
-        for first, second in itertools.islice(itertools.pairwise(dialog), 1)
-    ]
+    spoken = ([turn["content"] for turn in dialog if turn["role"] != "system"] for dialog in dialogs)
+    exchanges = [[user(texts[0]), assistant(texts[1])] for texts in spoken if len(texts) > 1]
     for one in transcripts:
         before = rng.choice(exchanges) if exchanges and len(one.messages) == 1 and rng.random() < share else []
         yield Transcript([*before, *one.messages], one.steps, one.reply, one.source, one.draft)

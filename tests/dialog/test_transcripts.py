@@ -9,10 +9,10 @@ from lamda_jax.cli.main import main
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.dialog.agent import Turn
 from lamda_jax.dialog.answering import evaluate_answers
-from lamda_jax.dialog.formats import ABSTENTION, SAFE_REPLY, user
+from lamda_jax.dialog.formats import ABSTENTION, SAFE_REPLY, assistant, user
 from lamda_jax.dialog.questions import Question, read_questions
 from lamda_jax.dialog.tools import Snippet, Step
-from lamda_jax.dialog.transcript_builder import from_arithmetic, from_questions, from_rewrites
+from lamda_jax.dialog.transcript_builder import after_small_talk, from_arithmetic, from_questions, from_rewrites
 from lamda_jax.dialog.transcripts import Transcript
 from lamda_jax.errors import InputError
 
@@ -72,6 +72,11 @@ def test_a_source_that_no_step_returned_is_refused():
         ("12", "There were 120.", False),
         ("the Denver Broncos", "Denver broncos won!", True),
         ("1939", "From 1939-1945.", True),
+        ("1893.0", "In 1893.", True),
+        ("10.0", "It is 1.", False),
+        ("北京", "首都是北京。", True),
+        ("1893", "桥于1893年开通。", True),
+        ("Zu\u0308rich", "In Z\u00fcrich.", True),
     ],
 )
 def test_an_answer_is_matched_by_whole_words_and_numbers(gold, reply, right):
@@ -95,3 +100,33 @@ def test_each_measure_counts_the_questions_that_it_applies_to():
         "tool_left_when_not": (1, 1),
         "tool_used_when_needed": (1, 2),
     }
+
+
+def test_a_cell_may_list_answers_and_a_file_with_none_is_refused(tmp_path):
+    (path := tmp_path / "q.csv").write_text('question,answers\nWho?,"[""Ann"", ""Ann Lee""]"\nWhat?,[sic] it\n')
+    assert [one.answers for one in read_questions(path)] == [["Ann", "Ann Lee"], ["[sic] it"]]
+    path.write_text("question,gold,passage\nWho?,Ann,It was Ann.\n")
+    with pytest.raises(InputError, match=r"no column answer.*gold"):
+        read_questions(path)
+
+
+def test_questions_that_are_left_out_are_counted(caplog):
+    assert not list(from_questions([Question([user("Who?")], ["Bo"], "row 4", None, "Ann.")], random.Random(0), 0))
+    assert "1 of 1 questions" in caplog.text and "row 4" in caplog.text
+
+
+def test_a_system_message_is_not_taken_for_small_talk():
+    dialog = [{"role": "system", "content": "Be brief."}, user("Hi"), assistant("Hello")]
+    (one,) = after_small_talk([Transcript([user("Who?")])], [dialog], random.Random(0), share=1)
+    assert one.messages == [*dialog[1:], user("Who?")]
+
+
+def test_a_rewrite_needs_a_question():
+    with pytest.raises(InputError, match="row 3: the dialog must end"):
+        list(from_rewrites([Record({"messages": ["Who?", "Ann."], "query": "q"}, "row 3")]))
+
+
+def test_an_empty_question_is_refused(tmp_path):
+    (path := tmp_path / "q.jsonl").write_text('{"question": " ", "answer": "Ann"}')
+    with pytest.raises(InputError, match="row 1: the question is empty"):
+        read_questions(path)
