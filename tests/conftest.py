@@ -2,6 +2,7 @@ import atexit
 import logging
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -56,3 +57,14 @@ def workspace(first_run, tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "_build_in_subprocess", build.build)  # TensorFlow is imported only once.
     monkeypatch.chdir(tmp_path)
     return first_run.copy_to(tmp_path)
+
+
+@pytest.fixture
+def remote_code(tmp_path, monkeypatch):
+    """transformers keeps an export's code in this test's folder, and forgets it afterwards."""
+    pytest.importorskip("transformers")
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    yield
+    for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
+        del sys.modules[name]

@@ -62,9 +62,7 @@ def responses(model, tasks, names, **options):
 
 
 @pytest.mark.parametrize("style", ["lamda", "qwen2"])
-def test_it_gives_what_the_harnesss_own_model_gives_on_our_export(style, tasks, tmp_path, monkeypatch):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
-    monkeypatch.syspath_prepend(tmp_path / "modules")
+def test_it_gives_what_the_harnesss_own_model_gives_on_our_export(style, tasks, tmp_path, monkeypatch, remote_code):
     model = stored(TALKER, own()) if style == "lamda" else read_hf(save_family(tmp_path / "base", style))
     export_hf(model, folder := str(tmp_path / "export"))
     ours = harness.HarnessModel(lamda_jax.load(folder, **ON_ONE), max_length=MAX_LENGTH)

@@ -36,6 +36,11 @@ class Record(NamedTuple):
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.where}: {cause}")
 
+    def require_version(self, version: int) -> None:
+        """For rows in one of our own formats, which may say which version they are."""
+        if (found := self.fields.get("format_version")) not in (None, "", version, str(version)):
+            raise self.error(f"the row has format version {found!r}, and this release reads {version}.")
+
     def field(self, name: str) -> Any:
         if (key := name.lower()) not in self.fields:
             has = f" It has: {', '.join(self.fields)}." if self.fields else ""

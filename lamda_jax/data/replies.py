@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 
-from lamda_jax.data.examples import dialog_of, naming, one_of
+from lamda_jax.data.examples import dialog_of, has, naming, one_of
 from lamda_jax.data.records import Record, text_of
 from lamda_jax.data.tokenizer import Example, Message, Tokenizer
 from lamda_jax.errors import InputError
@@ -41,6 +41,10 @@ def _fits(example: Example, length: int) -> bool:
 
 
 def _examples(record: Record, tokenizer: Tokenizer, length: int, as_dialog: bool) -> Iterator[Example]:
+    if has(record, "kept"):
+        raise record.error(
+            "this is a filtered dialog, whose dropped replies would be learnt. Use dialog_generation.gin."
+        )
     if one_of(record, ("messages", "prompt")) == "messages":
         yield from _windows(dialog_of(record, drop_unanswered=True), tokenizer, length)
         return

@@ -13,6 +13,7 @@ from lamda_jax.dialog.formats import TooLong
 from lamda_jax.dialog.ranking import QUALITY_WEIGHTS
 from lamda_jax.errors import InputError
 
+FORMAT_VERSION = 1
 _DIALOGS_AT_ONCE = 64
 
 
@@ -26,6 +27,7 @@ class Filtered:
     @classmethod
     def of(cls, record: Record) -> Self:
         """A row of `messages`, with `kept` if it was filtered. Without, every reply is kept."""
+        record.require_version(FORMAT_VERSION)
         messages = messages_of(record)
         replies = [at for at, turn in enumerate(messages) if turn["role"] == "assistant"]
         kept = record.fields["kept"] if has(record, "kept") else replies
@@ -35,7 +37,12 @@ class Filtered:
 
     def to_json(self) -> dict[str, Any]:
         ratings = [self.ratings.get(at) for at in range(len(self.messages))]
-        return {"messages": self.messages, "kept": self.kept, "model_ratings": ratings}
+        return {
+            "format_version": FORMAT_VERSION,
+            "messages": self.messages,
+            "kept": self.kept,
+            "model_ratings": ratings,
+        }
 
 
 def filter_dialogs(model: DialogModel, records: Iterable[Record], minimum: float = 0.5) -> Iterator[Filtered]:

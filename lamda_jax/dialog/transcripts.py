@@ -25,8 +25,7 @@ class Transcript:
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        if record.fields.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise record.error(f"this release reads transcripts of format version {FORMAT_VERSION}.")
+        record.require_version(FORMAT_VERSION)
         if (messages := messages_of(record))[-1]["role"] != "user":
             raise record.error("a transcript's messages must end with the user's turn.")
         if not isinstance(rows := record.field("steps"), list) or not all(isinstance(row, dict) for row in rows):

@@ -28,6 +28,7 @@ def _silence_echoes() -> None:
     Then each read or write that was still under way prints a traceback, some after we have returned.
     """
     logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
+    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
     before = sys.unraisablehook
     sys.unraisablehook = lambda event: str(event.exc_value) == "Event loop is closed" or before(event)
 

@@ -130,6 +130,7 @@ sys.modules.update(tensorflow=None, seqio=None, torch=None)
 # No file may grow past 20 kB, which is less than a checkpoint needs.
 FULL_DISK = """
 import resource
+sys.dont_write_bytecode = True  # A cut file would break every later import.
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "inf"  # Leaves no cut entry for other tests.
 """

@@ -58,3 +58,8 @@ def test_rows_that_are_too_long_are_reported_and_never_cut(caplog):
 def test_a_row_with_no_reply_is_named(row, cause):
     with pytest.raises(InputError, match=rf"^rows\[1\]: .*{cause}"):
         examples_of([SHORT, row])
+
+
+def test_a_filtered_dialog_is_not_learnt_whole():
+    with pytest.raises(InputError, match="filtered dialog"):
+        examples_of([{"messages": DIALOG, "kept": [2]}])

@@ -127,17 +127,13 @@ def test_imports_after_transformers_saved_it(model, work, used):
         dataclasses.replace(LAMDA, rotary=Rotary(100.0, 2.0)),
     ],
 )
-def test_every_switch_of_the_config_without_a_tokenizer(config, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
-    monkeypatch.syspath_prepend(tmp_path / "modules")
+def test_every_switch_of_the_config_without_a_tokenizer(config, tmp_path, monkeypatch, caplog, remote_code):
     model = stored(config)
     export_hf(model, tmp_path / "out")
     assert "has no tokenizer" in caplog.text
     theirs = transformers.AutoModelForCausalLM.from_pretrained(
         tmp_path / "out", trust_remote_code=config.rotary is None
     )
-    for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
-        del sys.modules[name]
     expected = logits_of(model)
     assert_close(theirs(torch.tensor(TOKENS)).logits.detach().numpy(), expected)
     assert_close(logits_of(read_hf(tmp_path / "out")), expected)
