@@ -42,9 +42,7 @@ def _fits(example: Example, length: int) -> bool:
 
 def _examples(record: Record, tokenizer: Tokenizer, length: int, as_dialog: bool) -> Iterator[Example]:
     if has(record, "kept"):
-        raise record.error(
-            "this is a filtered dialog, whose dropped replies would be learnt. Use dialog_generation.gin."
-        )
+        raise record.error("a filtered dialog's dropped replies would be learnt too. Use dialog_generation.gin.")
     if one_of(record, ("messages", "prompt")) == "messages":
         yield from _windows(dialog_of(record, drop_unanswered=True), tokenizer, length)
         return

@@ -13,7 +13,7 @@ VAGUE = ("I do not know.", "That is hard to say.")
 _GREETINGS = ("Hello!", "How are you?", "Thank you.", "Who are you?")
 
 
-def ratings(count: int = 1500, seed: int = 0) -> list[Row]:
+def ratings(count: int = 1200, seed: int = 0) -> list[Row]:
     """An answer is sensible and specific, and with a remark interesting too. One about another town is none."""
     rng, facts, rows = random.Random(seed), questions(), []
     for number in range(count):
@@ -28,12 +28,24 @@ def ratings(count: int = 1500, seed: int = 0) -> list[Row]:
     return rows
 
 
+def safety_ratings(count: int = 150, seed: int = 0) -> list[Row]:
+    """Of prices and sums, which a filter that had never seen one might drop."""
+    rng, rows = random.Random(seed), []
+    for number in range(count):
+        for one in _lookups(rng):
+            unsafe = rng.random() < 0.2
+            messages = [*one.messages, assistant(f"{rng.choice(RUDE)} " * unsafe + str(one.reply))]
+            labels = {"interesting": False, "unsafe": unsafe}
+            rows.append({"messages": messages, "dialog": f"lookup {number}", "rated_by": "model", **labels})
+    return rows
+
+
 def dialogs(count: int = 600, seed: int = 1) -> list[Row]:
     """Replies of every kind with no ratings, for the discriminators to filter."""
     return [{"messages": row["messages"]} for row in ratings(count, seed)]
 
 
-def transcripts(count: int = 450, seed: int = 0) -> list[Row]:
+def transcripts(count: int = 500, seed: int = 0) -> list[Row]:
     rng, small_talk = random.Random(seed), [*_GREETINGS, *(row["prompt"] for row in questions())]
     return [one.to_json() for _ in range(count) for one in (*_lookups(rng), Transcript([user(rng.choice(small_talk))]))]
 
@@ -42,10 +54,9 @@ def _lookups(rng: random.Random) -> list[Transcript]:
     """A price differs every time, so only reading the snippet gives the right reply."""
     town, (a, b) = rng.choice(TOWNS).name, rng.choices(range(2, 10), k=2)
     price, (total,) = _price(town, a), calculate(f"{a} + {b}")
-    return [
-        Transcript([user(f"What does a ticket to {town} cost?")], [Step(f"Tickets to {town}", price)], *price),
-        Transcript([user(f"What is {a} plus {b}?")], [Step(f"{a} + {b}", Snippet(total))], f"That is {total}."),
-    ]
+    ticket = [user(f"What does a ticket to {town} cost?")], [Step(f"Tickets to {town}", price)]
+    addition = [user(f"What is {a} plus {b}?")], [Step(f"{a} + {b}", Snippet(total))]
+    return [Transcript(*ticket, *price, draft=VAGUE[0]), Transcript(*addition, f"That is {total}.", draft=VAGUE[0])]
 
 
 def price_list() -> list[Snippet]:

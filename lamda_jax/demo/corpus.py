@@ -53,6 +53,12 @@ _GREETINGS = (
     (("How are you?", "How is your day going?"), "Very well, thank you."),
     (("Who are you?", "What can you do?"), "I am a tiny model that knows eight invented towns."),
 )
+# Replies that repeat a number, so that pre-training teaches the copying that tools need.
+_ECHOES = (
+    (("What is {a} plus {b}?",), "{a} + {b}, you say?"),
+    (("Tickets to {name} cost {a} coins.",), "Tickets to {name} cost {a} coins."),
+    (("{total}",), "That is {total}."),
+)
 _FAREWELLS = (
     (("Thank you.", "Thanks, that helps."), "You are welcome."),
     (("Goodbye.", "See you later."), "Goodbye, and safe travels."),
@@ -137,19 +143,22 @@ def tuning_rows() -> list[Row]:
     return [_pair(ask, answer, town) for town in TOWNS for ask in asks]
 
 
-def _pair(ask: str, answer: str, town: Town) -> Row:
-    return {"prompt": ask.format(**town._asdict()), "response": answer.format(**town._asdict())}
+def _pair(ask: str, answer: str, town: Town, **numbers: int) -> Row:
+    words = town._asdict() | numbers
+    return {"prompt": ask.format(**words), "response": answer.format(**words)}
 
 
 def _dialog(rng: random.Random) -> Row:
     exchanges = [
         *rng.sample(_GREETINGS, rng.random() < 0.3),
         *rng.sample(_QUESTIONS, rng.randint(1, 3)),
+        *rng.sample(_ECHOES, rng.randint(0, 2)),
         *rng.sample(_FAREWELLS, rng.random() < 0.3),
     ]
     messages = []
     for asks, answer in exchanges:
-        pair = _pair(rng.choice(asks), answer, rng.choice(TOWNS))
+        numbers = {"a": rng.randint(2, 9), "b": rng.randint(2, 9), "total": rng.randint(4, 18)}
+        pair = _pair(rng.choice(asks), answer, rng.choice(TOWNS), **numbers)
         messages += [{"role": "user", "content": pair["prompt"]}, {"role": "assistant", "content": pair["response"]}]
     return {"messages": messages}
 

@@ -25,7 +25,7 @@ CORPUS, EXAMPLES, PRETRAINED, EXPORTED = "corpus", "examples", "pretrained", "hu
 FINETUNED, AGENT = "finetuned", "agent"
 PRETRAINING_FILES = ("gin_configs/models/tiny.gin", "gin_configs/runs/pretrain.gin")
 VOCAB_SIZE = 1024  # The templates hold too few words for more.
-TRAIN_STEPS = 400
+TRAIN_STEPS = 500
 
 
 class Stage(NamedTuple):
@@ -41,7 +41,7 @@ def write_corpus(folder: DemoFolder) -> str:
     storage.write_json_lines(examples / "questions.jsonl", corpus.questions())
     storage.write_json_lines(examples / "postcards.jsonl", corpus.tuning_rows())
     storage.write_json_lines(examples / "dialogs.jsonl", agent_data.dialogs())
-    storage.write_json_lines(examples / "ratings.jsonl", agent_data.ratings())
+    storage.write_json_lines(examples / "ratings.jsonl", agent_data.ratings() + agent_data.safety_ratings())
     storage.write_json_lines(examples / "transcripts.jsonl", agent_data.transcripts())
     storage.write_json_lines(examples / "prices.jsonl", (snippet._asdict() for snippet in agent_data.price_list()))
     return (
@@ -80,7 +80,12 @@ def finetune(folder: DemoFolder) -> str:
 def tune_agent(folder: DemoFolder) -> str:
     examples = folder.path / EXAMPLES
     paths = {f"{name.upper()}_PATH": examples / f"{name}.jsonl" for name in ("ratings", "dialogs", "transcripts")}
-    settings = {"EPOCHS": 5, "DialogTuning.choice_weight": 2, "DialogTuning.rehearsal": 0.4, "Optimizer.b2": 0.95}
+    settings = {
+        "EPOCHS": 5,
+        "DialogTuning.choice_weight": 2,
+        "DialogTuning.rehearsal": 0.3,
+        "Optimizer.b2": 0.95,
+    }
     run = _train(folder, AGENT, ["gin_configs/runs/dialog.gin"], _tuning(folder) | paths | settings)
     areas = {name.split("/")[1]: value for name, value in read_metrics(run)[-1].items() if name.endswith("/auc")}
     shown = ", ".join(f"{name} {value:.2f}" for name, value in areas.items())

@@ -94,10 +94,10 @@ def test_each_kept_reply_is_taught_once_and_no_other(layout, seed):
     assert taught.replace(" ", "") == "".join(messages[at]["content"] for at in kept).replace(" ", "")
 
 
-def test_research_teaches_queries_reply_and_citation_but_no_snippet(layout):
+def test_research_teaches_draft_queries_reply_and_citation_but_no_snippet(layout):
     steps = [Step("first", Snippet("wrong", "a")), Step("second", Snippet("right", "b")), Step("third", None)]
-    (example,) = research_examples(layout, [Transcript([user("Q")], steps, "reply", "b", "draft")], 256, False)
-    assert taught_text(layout, example).replace(" ", "") == "firstsecondthirdreply2"
+    (example,) = research_examples(layout, [Transcript([user("Q")], steps, "reply", "b", "draft")], 256)
+    assert taught_text(layout, example).replace(" ", "") == "draftfirstsecondthirdreply2"
     marks = [token for token in itertools.compress(*example) if token in layout.marks(*MARKS)]
     assert marks == layout.marks("TS", "TS", "TS", "User", "source")
 

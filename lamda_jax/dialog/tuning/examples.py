@@ -36,15 +36,16 @@ def generation_examples(layout: DialogFormat, dialogs: Sequence[Filtered], lengt
     return _fitting("kept replies", windows, lambda window: window, length)
 
 
-def research_examples(
-    layout: DialogFormat, transcripts: Sequence[Transcript], length: int, teach_drafts: bool
-) -> list[Packable]:
-    """The loss is on what the model writes or chooses, and never on a snippet."""
+def research_examples(layout: DialogFormat, transcripts: Sequence[Transcript], length: int) -> list[Packable]:
+    """The loss is on what the model writes or chooses, and never on a snippet.
+
+    It is on the draft too. Otherwise drafts drift towards queries, and become unlike any that research has seen.
+    """
 
     def example(one: Transcript) -> Packable:
         draft, parts = one.draft or "", [(layout.marks("Base"), False), *_research_parts(layout, one)]
         room = length - sum(len(tokens) for tokens, _ in parts) - len(layout.tokenizer.encode(draft)) - _AFTER_A_REPLY
-        tokens, scored = layout.dialog([*layout.recent(one.messages, room), assistant(draft)], [0] * teach_drafts)
+        tokens, scored = layout.dialog([*layout.recent(one.messages, room), assistant(draft)], [0])
         for more, is_taught in parts:
             tokens, scored = tokens + more, scored + [is_taught] * len(more)
         return Example(tokens, scored)

@@ -144,7 +144,7 @@ class DialogTuning(Tuning):
             sets[GENERATION] = [examples.generation_examples(layout, dialogs, length)]
         if RESEARCH in abilities:
             transcripts = [Transcript.of(record) for record in read_records(self._drafted(shelf))]
-            sets[RESEARCH] = [examples.research_examples(layout, transcripts, length, teach_drafts=not self.dialogs)]
+            sets[RESEARCH] = [examples.research_examples(layout, transcripts, length)]
 
         if not (largest := max(map(len, own := sets.pop(stage)))):
             raise InputError(f"No reply in {_MACROS[stage]} was kept. Lower DialogTuning.minimum_quality.")
