@@ -61,10 +61,9 @@ def workspace(first_run, tmp_path, monkeypatch):
 
 @pytest.fixture
 def remote_code(tmp_path, monkeypatch):
-    """transformers keeps an export's code in this test's folder, and forgets it afterwards."""
+    """transformers keeps an export's code in this test's folder, and forgets where earlier tests kept theirs."""
     pytest.importorskip("transformers")
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.syspath_prepend(tmp_path / "modules")
-    yield
     for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
         del sys.modules[name]

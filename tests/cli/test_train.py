@@ -98,7 +98,7 @@ def test_prepare_prints_only_its_result(workspace, capfd):
     assert "repeats" in err
 
 
-def test_a_runs_own_config_trains_it_further_and_it_exports(workspace, capfd):
+def test_a_runs_own_config_trains_it_further_and_it_exports(workspace, capfd, remote_code):
     flags = ["--gin_file", "run/config.gin", *workspace.flags()[2:]]
     assert main(["train", "--json", *flags, "--gin.TRAIN_STEPS", "7"]) == 0
     assert json.loads(capfd.readouterr().out)["step"] == 7
