@@ -24,14 +24,13 @@ def einsum(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.floa
 def product(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32) -> Array:
     """`einsum` for large matrices, which XLA's CPU backend multiplies fastest just as they are given.
 
-    Left to itself, it folds in a transpose that its fast kernel cannot take.
+    Left to itself, it folds in a transpose or a cast that its fast kernel cannot take. That kernel returns float32,
+    also from bfloat16, which it multiplies twice as fast where the processor has instructions for it.
     """
-    left, right = _unfused((left, right))
-    return _unfused(einsum(equation, left, right, dtype))
-
-
-def _unfused(arrays: Any) -> Any:
-    return jax.lax.optimization_barrier(arrays) if jax.default_backend() == "cpu" else arrays
+    if jax.default_backend() != "cpu":
+        return einsum(equation, left, right, dtype)
+    unfused = jax.lax.optimization_barrier
+    return unfused(einsum(equation, *unfused((left, right.astype(left.dtype))))).astype(dtype)
 
 
 def dense(x: Float[Array, "*batch m"], weight: Float[Array, "m n"]) -> Float[Array, "*batch n"]:
