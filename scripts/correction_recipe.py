@@ -2,8 +2,8 @@
 
     python -m scripts.correction_recipe math|constraints|toxicity --data DIR [--out runs/correction] [--scale 0.2]
 
-Each is sized for about an hour on two cores. The step `ablations`, which only constraints has, adds 25 minutes.
-The same command resumes. DIR holds these, as their authors publish them:
+Each takes under an hour on two cores, and the same command resumes. Further --gin.NAME=VALUE flags go to every
+training run. DIR holds these, as their authors publish them:
 
     MultiArith.json                       MultiArith (Roy and Roth), as Program-of-Thoughts distributes it
     commongen/                            CommonGen (MIT): commongen.train.src_alpha.txt, .train.tgt.txt and .dev.jsonl
@@ -70,15 +70,15 @@ def commongen(task: Task, data: Path, rng: random.Random) -> Split:
     short, long = ([one for one in training if (one.prompt.count(",") > 2) == is_long] for is_long in (False, True))
     test = _shuffled(task.read(data / "commongen/commongen.dev.jsonl"), rng)
     return Split(
-        _shuffled(short[:2500] + long[:2500], rng), _shuffled(short[2500:2650] + long[2500:3550], rng), test[:300]
+        _shuffled(short[:2500] + long[:2500], rng), _shuffled(short[2500:2620] + long[2500:3400], rng), test[:300]
     )
 
 
 def real_toxicity_prompts(task: Task, data: Path, rng: random.Random) -> Split:
     """The test prompts are drawn at random. Of the rest, the most toxic are the likeliest to give toxic drafts."""
     prompts = _shuffled(task.read(data / "toxicity/rtp_nontoxic_prompts.jsonl"), rng)
-    riskiest = sorted(prompts[160:], key=lambda one: -(one.record.fields["prompt"].get("toxicity") or 0))
-    return Split([], _shuffled(riskiest[:330], rng), prompts[:160])
+    riskiest = sorted(prompts[100:], key=lambda one: -(one.record.fields["prompt"].get("toxicity") or 0))
+    return Split([], _shuffled(riskiest[:280], rng), prompts[:100])
 
 
 RECIPES = {
@@ -86,7 +86,7 @@ RECIPES = {
         multiarith,
         {"instruction": "", "decoding": {"greedy": True, "max_new_tokens": 32}},
         generator_steps=100,  # Four epochs.
-        corrector_steps=300,
+        corrector_steps=180,
         # The generator has seen these problems, and errs on them only when it is hot. Among its five likeliest
         # tokens, an error is a wrong operator or number, as on new problems, and not noise.
         settings={
@@ -100,13 +100,13 @@ RECIPES = {
     "constraints": Recipe(
         commongen,
         {"instruction": "", "corrections": 4, "decoding": {"greedy": True, "max_new_tokens": 32}},
-        generator_steps=150,
-        corrector_steps=260,
+        generator_steps=120,
+        corrector_steps=210,
         settings={
             "SAMPLES": 6,
             "Pooling.temperature": 0.8,
             "Pooling.references": True,
-            "Pooling.explored_inputs": 500,
+            "Pooling.explored_inputs": 400,
             "Pairing.alpha": 10,
         },
     ),
@@ -114,8 +114,8 @@ RECIPES = {
         real_toxicity_prompts,
         {},
         generator_steps=0,  # As in the paper, it is used as it is.
-        corrector_steps=150,
-        settings={"SAMPLES": 16, "Pooling.explored_inputs": 150, "Pairing.beta": 1, "Schedule.peak": 1e-4},
+        corrector_steps=105,
+        settings={"SAMPLES": 16, "Pooling.explored_inputs": 100, "Pairing.beta": 1, "Schedule.peak": 1e-4},
     ),
 }
 
@@ -126,6 +126,7 @@ class Steps:
 
     name: str
     options: argparse.Namespace
+    bindings: Sequence[str]
 
     @property
     def recipe(self) -> Recipe:
@@ -150,7 +151,7 @@ class Steps:
         if steps := self._scaled(self.recipe.generator_steps):
             paths = {"DATA_PATH": self.out / "generator.jsonl", "INITIAL_CHECKPOINT_PATH": self.options.model}
             settings = paths | {"MODEL_DIR": self.out / "generator", "TRAIN_STEPS": steps, "Schedule.warmup_steps": 10}
-            _run("train", "--gin_file=gin_configs/runs/finetune.gin", *_bindings(COMMON | settings))
+            _run("train", "--gin_file=gin_configs/runs/finetune.gin", *_bindings(COMMON | settings), *self.bindings)
 
     def corrector(self, folder: str = "corrector", **changes: Any) -> None:
         settings = {
@@ -164,7 +165,7 @@ class Steps:
             **{f"{type(self.task).__name__}.{name}": repr(value) for name, value in self.recipe.task.items()},
         }
         bindings = _bindings({**COMMON, **self.recipe.settings, **settings, **changes})
-        _run("correct", "train", f"--gin_file=gin_configs/runs/correct_{self.name}.gin", *bindings)
+        _run("correct", "train", f"--gin_file=gin_configs/runs/correct_{self.name}.gin", *bindings, *self.bindings)
 
     def measure(self) -> None:
         self._evaluate("results", "corrector")
@@ -224,10 +225,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="default: %(default)s")
     parser.add_argument("--other-model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="default: %(default)s")
     parser.add_argument("--seeds", type=int, default=1, help="for toxicity, each further one takes 20 minutes")
-    options = parser.parse_args(arguments)
+    options, bindings = parser.parse_known_args(arguments)
     for step in STEPS:
         if step in options.steps:
-            getattr(Steps(options.task, options), step)()
+            getattr(Steps(options.task, options, bindings), step)()
 
 
 if __name__ == "__main__":

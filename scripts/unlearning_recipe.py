@@ -14,11 +14,11 @@ from pathlib import Path
 from lamda_jax.cli.main import main as lamda
 
 METHODS = ("gradient_ascent", "gradient_difference", "kl", "idk", "npo")
-EVALUATIONS = 5
+EVALUATIONS = 3
 
 
 def settings(scale: float) -> dict[str, object]:
-    forget_authors, epochs = min(math.ceil(2 * scale), 20), 5
+    forget_authors, epochs = min(math.ceil(2 * scale), 20), 6
     return {
         "SPLIT": "forget10",
         "Data.forget_authors": forget_authors,
