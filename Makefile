@@ -36,8 +36,8 @@ install: $(VENV)/.installed
 lock: $(VENV)/.uv
 	printf '%s\n' torch > $(VENV)/unlocked.txt
 	printf '%s\n' networkx sympy | "$(BIN)/uv" pip compile setup.py - --python "$(BIN)/python" --quiet \
-		--extra beam --extra dev --extra eval --extra torch --excludes $(VENV)/unlocked.txt --universal --python-version 3.11 \
-		--no-annotate --custom-compile-command 'make lock' --output-file $(LOCK) $(LOCK_FLAGS)
+		--extra beam --extra dev --extra eval --extra serve --extra torch --excludes $(VENV)/unlocked.txt \
+		--universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' --output-file $(LOCK) $(LOCK_FLAGS)
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null || { \
@@ -55,5 +55,5 @@ $(VENV)/.installed: setup.py $(LOCK) | $(VENV)/.uv
 
 $(VENV)/.test-tools: $(VENV)/.installed Makefile
 	$(PIP_INSTALL) --quiet $(TORCH)
-	$(INSTALL) --editable '.[beam,dev,eval,torch]'
+	$(INSTALL) --editable '.[beam,dev,eval,serve,torch]'
 	touch $@

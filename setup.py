@@ -62,6 +62,7 @@ setup(
         "tpu": ["jax[tpu]"],  # bounded above, as jax
         "cuda": ["jax[cuda12]"],
         "torch": ["langcodes[data]>=3.5,<4", "torch>=2.6,<3", "transformers>=5,<6"],
+        "serve": ["prometheus-client>=0.21,<1", "pydantic>=2.9,<3", "starlette>=1,<2", "uvicorn>=0.35,<1"],
         "beam": ["apache-beam>=2.79,<3"],
         "eval": ["lm-eval>=0.4.13,<0.5"],
         "dev": [
@@ -70,6 +71,8 @@ setup(
             "hypothesis>=6,<7",
             "import-linter>=2,<3",
             "mypy>=2,<3",
+            "openai>=3,<4",
+            "playwright>=1.50,<2",
             "psutil>=6,<8",
             "pytest>=9,<10",
             "pytest-xdist>=3,<4",
