@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lamda_jax.errors import InputError
 from lamda_jax.model.execution import Execution
+from lamda_jax.model.matmul import einsum
 from lamda_jax.model.sharding import spec
 
 
@@ -103,10 +104,7 @@ def _draw(
 
         own = jnp.take_along_axis(values, draft[:, None], 1)
         better = values > own if by_value else filled & (jnp.arange(values.shape[1]) != draft[:, None])
-        # On a CPU, one input at a time stays in the cache, and takes half as long.
-        similarity = lax.map(
-            lambda at: _similarity(table.embeddings, *at), (row, draft), batch_size=None if execution.on_cpu else count
-        )
+        similarity = _similarity(table.embeddings, row, draft, at_once=None if execution.on_cpu else count)
         correction = _choose(weights[0] * (values - own) + weights[1] * similarity, better, noise[1])
         drawn = Pairs(shard * len(so_far) + row, draft, correction)
         return jax.tree.map(lambda x: lax.psum(jnp.where((rank >= 0) & (rank < so_far[-1]), x, 0), devices), drawn)
@@ -115,14 +113,22 @@ def _draw(
     return execution.shard_map(on_shard, specs, spec())(table, so_far, seed, weights)
 
 
-def _similarity(embeddings: Float[Array, "inputs slots dim"], x: Array, y: Array) -> Float[Array, " slots"]:
-    others, own = embeddings[x].astype(jnp.float32), embeddings[x, y].astype(jnp.float32)
-    return jnp.dot(others, own, precision=lax.Precision.HIGHEST)
+def _similarity(
+    embeddings: Float[Array, "inputs slots dim"], x: Int[Array, " draws"], y: Int[Array, " draws"], at_once: int | None
+) -> Float[Array, "draws slots"]:
+    """On a CPU, one input at a time stays in the cache, and takes half as long."""
+
+    def of_one(draw: tuple[Array, Array]) -> Array:
+        others = lax.dynamic_index_in_dim(embeddings, draw[0], keepdims=False, allow_negative_indices=False)
+        return jnp.dot(others.astype(jnp.float32), draw[1], precision=lax.Precision.HIGHEST)
+
+    return lax.map(of_one, (x, embeddings[x, y].astype(jnp.float32)), batch_size=at_once)
 
 
 def _choose(logits: Array | float, allowed: Bool[Array, "draws slots"], uniform: Float[Array, "draws 1"]) -> Array:
     """Inverts the cumulative sum. However that is rounded, a slot with no weight is never chosen."""
     logits = jnp.where(allowed, logits, -jnp.inf)
     weights = jnp.exp(logits - logits.max(1, keepdims=True))
-    so_far = jnp.where(weights > 0, jnp.cumsum(weights, 1), -1)
+    sums = einsum("dj,ij->di", weights, jnp.tri(weights.shape[1]))  # Twice as fast as cumsum.
+    so_far = jnp.where(weights > 0, sums, -1)
     return jnp.argmax(so_far >= uniform * so_far.max(1, keepdims=True), 1)
