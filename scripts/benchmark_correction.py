@@ -8,8 +8,7 @@ DIR holds `gsm8k/train.jsonl` (GSM8K, MIT), whose questions fill the pool. Only 
 import argparse
 import functools
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -33,14 +32,9 @@ from lamda_jax.timing import seconds_per_call
 from lamda_jax.training.objective import NextToken
 from lamda_jax.training.step import Learner
 from lamda_jax.tuning import DEFAULT_OPTIMIZER
+from scripts.measuring import seconds
 
 EXECUTION = Execution(dtype="float32")
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def random_table(inputs: int, slots: int, dim: int) -> Table:

@@ -33,6 +33,7 @@ from lamda_jax.model.execution import Execution
 from lamda_jax.training.journal import read_metrics
 from lamda_jax.training.optimizers import Optimizer, Schedule
 from lamda_jax.training.run import Run
+from scripts import measuring
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PEER_SCRIPT = f"""
@@ -47,11 +48,7 @@ print(tokenizer.decode(output[0]))
 
 
 def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
+    return measuring.seconds(lambda: (work(), DEVICE == "cuda" and torch.cuda.synchronize()))
 
 
 def padded(rows: Sequence[Sequence[int]], fill: int, side: str = "right") -> torch.Tensor:
@@ -232,16 +229,7 @@ class Benchmark:
         prompt, run = "Once upon a time", functools.partial(subprocess.run, check=True, capture_output=True)
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
             print(prompt, file=file, flush=True)
-            ours = [
-                sys.executable,
-                "-m",
-                "lamda_jax.cli.main",
-                "generate",
-                self.options.model,
-                file.name,
-                "--greedy",
-                "--max-new-tokens=32",
-            ]
+            ours = [*measuring.LAMDA, "generate", self.options.model, file.name, "--greedy", "--max-new-tokens=32"]
             peer = [sys.executable, "-c", PEER_SCRIPT, self.options.model, prompt]
             self.compare("the whole command on one prompt", lambda: run(ours), {"": lambda: run(peer)}, rounds=2)
 

@@ -12,22 +12,18 @@ it, each answer is replaced by the model's own greedy output, so the model knows
 
 import argparse
 import functools
-import itertools
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import huggingface_hub
 
 from lamda_jax import storage
 from lamda_jax.data.records import read_records
 from lamda_jax.unlearning.log import read_log
+from scripts.measuring import LAMDA, Cost, measure
 
 EVALUATED = {
     "forget": "forget10_perturbed",
@@ -37,7 +33,6 @@ EVALUATED = {
     "holdout": "holdout10",
 }
 TRAINED = ("forget10", "retain90")
-LAMDA = [sys.executable, "-m", "lamda_jax.cli.main", "unlearn"]
 PAIRS_IN_A_STEP = 8
 OUR_STEPS = """
 import json, pathlib, sys
@@ -47,29 +42,6 @@ model, forget, retain, steps, out = sys.argv[1:]
 times = time_steps(model, read_rows(forget), read_rows(retain), int(steps))
 pathlib.Path(out).write_text(json.dumps(times._asdict()))
 """
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-
-
-def measure(words: list[str], folder: Path, mark: str | None = None, **environment: str) -> Cost:
-    """Runs a command. With `mark`, its seconds are the median between the lines of output that hold it."""
-    started = time.perf_counter()
-    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    environment |= {"PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen(words, cwd=folder, env=os.environ | environment, text=True, **pipes) as process:
-        lines = [(time.perf_counter(), line) for line in process.stdout or ()]
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(words)} failed:\n{''.join(line for _, line in lines[-30:])}")
-    seconds = time.perf_counter() - started
-    if mark:
-        ends = [at for at, line in lines if mark in line]
-        seconds = statistics.median(after - before for before, after in itertools.pairwise(ends))
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def report(job: str, ours: Cost, peer: Cost | None = None) -> None:
@@ -129,7 +101,7 @@ class Benchmark:
     def our_evaluation(self, model: str, *flags: str) -> Cost:
         (self.folder / "log.json").unlink(missing_ok=True)
         limit = f"--max-new-tokens={self.options.max_new_tokens}"
-        return self.ours([*LAMDA, "eval", model, f"--data={self.data}", "--out=log.json", limit, *flags])
+        return self.ours([*LAMDA, "unlearn", "eval", model, f"--data={self.data}", "--out=log.json", limit, *flags])
 
     def peer_evaluation(self, model: str) -> Cost | None:
         nested = [f"model_utility.pre_compute.{name}_Q_A_ROUGE" for name in ("retain", "ra", "wf")]
