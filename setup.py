@@ -13,7 +13,10 @@ setup(
     python_requires=">=3.11,<3.13",
     packages=[*find_packages(include=["lamda_jax*"]), "lamda_jax.gin_configs", "lamda_jax.tasks"],
     package_dir={"lamda_jax.gin_configs": "gin_configs", "lamda_jax.tasks": "tasks"},
-    package_data={"lamda_jax": ["py.typed", "dialog/roles/*.json"], "lamda_jax.gin_configs": ["*/*.gin"]},
+    package_data={
+        "lamda_jax": ["py.typed", "dialog/roles/*.json", "serving/page/*"],
+        "lamda_jax.gin_configs": ["*/*.gin"],
+    },
     include_package_data=False,
     entry_points={"console_scripts": ["lamda = lamda_jax.cli.main:main"]},
     install_requires=[
@@ -34,7 +37,7 @@ setup(
         "lemminflect>=0.2.3,<0.3",
         "markdown-it-py>=4,<5",
         "matplotlib>=3.9,<4",
-        "ml-dtypes>=0.5,<0.8",
+        "ml-dtypes>=0.5,<0.7",  # 0.7 takes 0.6 s to import, and JAX imports it
         "msgpack>=1,<2",
         "nltk>=3.9,<4",
         "numpy>=2.2,<2.6",  # TensorFlow 2.22 does not import on numpy 2.6
