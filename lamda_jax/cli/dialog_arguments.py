@@ -17,10 +17,12 @@ def add_dialog_commands(commands: Any) -> None:
     tools.add_argument("query", metavar="QUERY")
     add_tool_arguments(tools)
 
-    actions = add_group(commands, "dialog", "filter dialogs, evaluate a model, report on ratings")
+    actions = add_group(commands, "dialog", "filter dialogs, evaluate a model; queue, export and report on ratings")
     _filter(add_command(actions, "filter", "dialog:filter", "keep the replies that a model rates well"))
     _eval(add_command(actions, "eval", "dialog:evaluate", "a model against ratings or gold answers"))
     _transcripts(add_command(actions, "transcripts", "transcripts:transcripts", "derive research transcripts"))
+    _queue(add_command(actions, "queue", "ratings:queue", "add a file's replies to those that the page's raters get"))
+    _export(add_command(actions, "export", "ratings:export", "write the page's ratings for tuning and reports"))
     _report(add_command(actions, "report", "report:report", "the paper's metrics, from ratings"))
 
 
@@ -59,6 +61,20 @@ def _transcripts(parser: argparse.ArgumentParser) -> None:
     add("--arithmetic", type=int, default=0, metavar="N", help="sums to make up")
     add("--unanswerable", type=float, default=0.1, metavar="P", help="of the questions; default: %(default)s")
     add("--seed", type=int, default=0)
+
+
+def _queue(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("database", metavar="DB", help="the file for `lamda serve --ratings`; made if it is missing")
+    add("files", nargs="+", metavar="FILE", help="rows of messages, or of context and reply")
+    add("--model", metavar="NAME", help="who replied, where a row does not say; default: the file's name")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("database", metavar="DB", help="the file of `lamda serve --ratings`")
+    add("out", metavar="OUT", help="a .jsonl or .csv file")
+    add("--rater", metavar="NAME", help="only this rater's; default: everyone's")
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 from lamda_jax.data.records import Record, messages_of, text_of
@@ -34,6 +35,8 @@ _SPEAKER = re.compile(rf"^[ \t]*({'|'.join(_SPEAKERS)}):[ \t]*", re.IGNORECASE |
 _OTHER_SPEAKER = re.compile(r"\n[ \t]*(\w[\w.-]{0,30}): ")
 _JSON_TURNS = re.compile(r"""\s*\[\s*[{"']""")
 
+_FORMULA_GUARD = re.compile(r"""(?<![^;])'+(?=[ "]*[=+@-])""")
+
 
 @dataclasses.dataclass(frozen=True)
 class Row:
@@ -58,18 +61,23 @@ def comparable(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
+def identity(dialog: str, context: Sequence[Message], reply: str) -> tuple[str, ...]:
+    """The same for two of a model's replies if their ratings are pooled."""
+    return dialog, *(f"{turn['role']}:{comparable(turn['content'])}" for turn in context), comparable(reply)
+
+
 def parse_row(record: Record) -> Row:
-    record = _renamed(record)
-    if (version := _name(record.fields.get("format_version"))) not in ("", str(FORMAT_VERSION)):
+    record = renamed(record)
+    if (version := spelt_name(record.fields.get("format_version"))) not in ("", str(FORMAT_VERSION)):
         raise record.error(f"the format version is {version}, and this release reads {FORMAT_VERSION}.")
-    kind = _name(record.fields.get("rated_by"))
+    kind = spelt_name(record.fields.get("rated_by"))
     if not (rated_by := _RATED_BY.get(kind.lower())):
         raise record.error(f"rated_by is {kind!r}, not person or model. A rater's name goes under rater.")
-    model, dialog = _name(record.fields.get("model")), _name(record.fields.get("dialog"))
+    model, dialog = spelt_name(record.fields.get("model")), spelt_name(record.fields.get("dialog"))
     return Row(*_exchange(record), model, dialog, rated_by, _raters(record))
 
 
-def _renamed(record: Record) -> Record:
+def renamed(record: Record) -> Record:
     fields = {column_name(name): value for name, value in record.fields.items()}
     if len(fields) < len(record.fields):
         for one, other in itertools.combinations(record.fields, 2):
@@ -78,9 +86,9 @@ def _renamed(record: Record) -> Record:
     return Record(fields, record.where)
 
 
-def _name(value: Any) -> str:
-    """One spelling for 7, 7.0 and "7"."""
-    text = "" if value is None else comparable(str(value))
+def spelt_name(value: Any) -> str:
+    """One spelling for 7, 7.0 and "7", and for a name with or without the quote that keeps it from being a formula."""
+    text = "" if value is None else _FORMULA_GUARD.sub("", comparable(str(value))).strip()
     return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
 
 
@@ -134,10 +142,10 @@ def _raters(record: Record) -> list[tuple[str, Answers]]:
             raise record.error(f"the numbers of answers differ: {counts}. Write n/a for one that a rater skipped.")
     count = max(map(len, votes.values()), default=0)
     named = record.fields.get("rater")
-    if isinstance(named, list) or (count > 1 and _name(named)):
-        names = [_name(name) for name in (named if isinstance(named, list) else _items(str(named)))]
+    if isinstance(named, list) or (count > 1 and spelt_name(named)):
+        names = [spelt_name(name) for name in (named if isinstance(named, list) else _items(str(named)))]
     else:
-        names = [_name(named)] * count
+        names = [spelt_name(named)] * count
     if len(names) < count:
         raise record.error(f"the row names {len(names)} rater(s) and has the answers of {count}.")
     raters: list[tuple[str, Answers]] = [(name, {}) for name in names]

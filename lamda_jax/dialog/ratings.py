@@ -12,7 +12,7 @@ from etils import epath
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.data.tokenizer import Message
 from lamda_jax.dialog.rating_dialogs import infer_dialogs
-from lamda_jax.dialog.rating_rows import COLUMNS, Row, column_name, comparable, parse_row
+from lamda_jax.dialog.rating_rows import COLUMNS, Row, column_name, identity, parse_row
 from lamda_jax.dialog.rating_rules import ATTRIBUTES, QUESTIONS, Answers, cascaded, is_question, verdicts_of
 from lamda_jax.dialog.rating_sets import from_public_set
 from lamda_jax.errors import InputError
@@ -86,8 +86,7 @@ def read_rated(*locations: epath.PathLike) -> list[RatedReply]:
             if (origin := (model, real_path(file), number)) in read:
                 continue
             read.add(origin)
-            turns = tuple((turn["role"], comparable(turn["content"])) for turn in row.context)
-            key = where if is_whole else (model, row.rated_by, row.dialog, turns, comparable(row.reply))
+            key = where if is_whole else (model, row.rated_by, identity(row.dialog, row.context, row.reply))
             if key not in gathered:
                 gathered[key] = _Gathered(row, where, model)
             gathered[key].add(row, where)
