@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from lamda_jax import hosts
 from lamda_jax.errors import InputError
 from lamda_jax.inference import passes
-from lamda_jax.inference.forward import Finals, Forward, Pool
+from lamda_jax.inference.forward import Finals, Forward, Pool, cache_dtype
 from lamda_jax.inference.prefix_tree import PrefixTree
 from lamda_jax.model.config import ModelConfig
 from lamda_jax.model.decoder import Weights
@@ -34,6 +34,29 @@ def longest_sequence(config: ModelConfig) -> int:
     return min(config.max_length or LONGEST_SEQUENCE, LONGEST_SEQUENCE)
 
 
+def affordable_slots(config: ModelConfig, execution: Execution) -> int:
+    """A power of two: in 1 GiB of a CPU's memory, or in half of what the weights leave of an accelerator's."""
+    mesh, size = execution.mesh, cache_dtype(execution).itemsize
+    per_slot = 2 * config.num_layers * config.num_kv_heads * config.head_dim // mesh.shape["tensor"] + config.d_model
+    budget, most = _CPU_CACHE_BYTES, _MOST_SLOTS // 8
+    if not execution.on_cpu:
+        weights = config.num_parameters * size // (mesh.shape["fsdp"] * mesh.shape["tensor"])
+        budget, most = (jax.local_devices()[0].memory_stats()["bytes_limit"] - weights) // 2, _MOST_SLOTS
+    return min(1 << int(math.log2(max(budget // (per_slot * size), 1024))), most)
+
+
+def _relayed(work: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a method that computes on the devices, and needs nothing of the tree but its size."""
+
+    @functools.wraps(work)
+    def relayed(engine: "Engine", *arguments: Any) -> Any:
+        if engine.relay:
+            engine.relay(work.__name__, arguments)
+        return work(engine, *arguments)
+
+    return relayed
+
+
 class Readout(Hashable, Protocol):
     """A function of many slots' logits, with an array of arguments for each. Equal ones share a compilation."""
 
@@ -48,6 +71,8 @@ class Engine:
 
     _pools: list[tuple[Pool, Pool]]
     _finals: Finals
+    relay: Callable[[str, tuple[Any, ...]], object] | None = None
+    """Where one host alone has the input, this tells the others which method to call next, and with what."""
 
     def __init__(self, config: ModelConfig, execution: Execution, cache_tokens: int | None = None):
         """`cache_tokens` bounds the cache, which grows past it only for one sequence that needs more."""
@@ -62,7 +87,7 @@ class Engine:
         self._forward = Forward(config, execution)
         self._outer: Weights = {}
         self._layers: list[Weights] = []
-        self.tree.grow(cache_tokens or self._affordable_slots())
+        self.tree.grow(cache_tokens or affordable_slots(config, execution))
         self._allocate()
 
     @classmethod
@@ -107,6 +132,7 @@ class Engine:
         if lacking := self.tree.lacking(tokens, more):
             self.make_room(lacking)
 
+    @_relayed
     def make_room(self, slots: int) -> None:
         capacity = 1 << (self.tree.capacity + slots - 1).bit_length()
         self.tree.grow(capacity)
@@ -120,17 +146,14 @@ class Engine:
         for start in range(0, len(slots), most := _MOST_LOGITS * self.devices):
             count = min(len(slots) - start, most)
             rows = start + np.minimum(np.arange(passes.padded_size(count, self.devices)), count - 1)
-            parts.append(_read(self._forward, readout, self._outer, self._finals, *(x[rows] for x in columns)))
+            parts.append(self._look(readout, *(x[rows] for x in columns)))
         return jax.tree.map(lambda *xs: np.concatenate(xs)[: len(slots)], *hosts.fetch(parts))
 
     def compute(self) -> None:
         spans, self.tree.pending = self.tree.pending, []
         try:
             for layout in passes.plan(self.tree, spans, self.devices, fixed_cost=self.full_batch // self.devices // 4):
-                x, context = self._forward.begin(self._outer, layout)
-                for i, weights in enumerate(self._layers):
-                    x, self._pools[i] = self._forward.layer(weights, x, self._pools[i], context)
-                self._finals = self._forward.finish(self._outer, x, self._finals, context.layout.slots)
+                self._run(layout)
         except BaseException:  # After Ctrl-C in a notebook, half-written slots must not be found again.
             self.tree.forget()
             self._allocate()
@@ -138,6 +161,17 @@ class Engine:
         finally:
             for span in spans:
                 self.tree.release(span.path)
+
+    @_relayed
+    def _run(self, layout: passes.Pass) -> None:
+        x, context = self._forward.begin(self._outer, layout)
+        for i, weights in enumerate(self._layers):
+            x, self._pools[i] = self._forward.layer(weights, x, self._pools[i], context)
+        self._finals = self._forward.finish(self._outer, x, self._finals, context.layout.slots)
+
+    @_relayed
+    def _look(self, readout: Readout, *columns: np.ndarray) -> Any:
+        return _read(self._forward, readout, self._outer, self._finals, *columns)
 
     def _placement(self, name: str) -> tuple[tuple[int, ...], tuple[str, ...], Any]:
         """One layer's shape and axes. Matrices are kept in the type that they are multiplied in."""
@@ -159,29 +193,19 @@ class Engine:
                 self._outer[name] = place(name, None)
         self.tree.forget()
 
+    @_relayed
     def _allocate(self) -> None:
         config, zeros = self.config, functools.partial(_zeros, execution=self.execution)
         pool = (self.tree.capacity, config.num_kv_heads, config.head_dim)
         self._pools = [(zeros(pool, _POOL_AXES), zeros(pool, _POOL_AXES)) for _ in range(config.num_layers)]
         self._finals = zeros((self.tree.capacity, config.d_model), ())
 
-    def _affordable_slots(self) -> int:
-        """A power of two: in 1 GiB of a CPU's memory, or in half of what the weights leave of an accelerator's."""
-        config, mesh, size = self.config, self.execution.mesh, self.execution.compute_dtype.itemsize
-        per_slot = (
-            2 * config.num_layers * config.num_kv_heads * config.head_dim // mesh.shape["tensor"] + config.d_model
-        )
-        budget, most = _CPU_CACHE_BYTES, _MOST_SLOTS // 8
-        if not self.execution.on_cpu:
-            weights = config.num_parameters * size // (mesh.shape["fsdp"] * mesh.shape["tensor"])
-            budget, most = (jax.local_devices()[0].memory_stats()["bytes_limit"] - weights) // 2, _MOST_SLOTS
-        return min(1 << int(math.log2(max(budget // (per_slot * size), 1024))), most)
-
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _read(forward: Forward, readout: Readout, outer: Weights, finals: Finals, slots: Array, *arguments: Array) -> Any:
     constrain = forward.execution.constrain
-    logits = constrain(forward.decoder(outer).head.logits(constrain(finals[slots], "rows")), "rows")
+    hidden = constrain(finals[slots].astype(forward.execution.compute_dtype), "rows")
+    logits = constrain(forward.decoder(outer).head.logits(hidden), "rows")
     return jax.tree.map(constrain, readout(logits, *arguments))
 
 
@@ -197,4 +221,4 @@ def _resized(array: Array, slots: int, execution: Execution, axes: tuple[str | N
 
 
 def _zeros(shape: tuple[int, ...], axes: tuple[str | None, ...], execution: Execution) -> Array:
-    return jnp.zeros(shape, execution.compute_dtype, device=sharding(execution.mesh, *axes))
+    return jnp.zeros(shape, cache_dtype(execution), device=sharding(execution.mesh, *axes))

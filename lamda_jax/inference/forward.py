@@ -28,6 +28,11 @@ Finals = Float[Array, "slots d_model"]
 _PART = 8
 
 
+def cache_dtype(execution: Execution) -> np.dtype:
+    """To write one slot of bfloat16, XLA's CPU backend would widen the whole cache and narrow it again."""
+    return np.dtype(np.float32) if execution.on_cpu else execution.compute_dtype
+
+
 class Context(NamedTuple):
     """What all layers of a pass share, already on the devices."""
 
@@ -60,18 +65,20 @@ class Forward:
         read = self.execution.shard_map(local, (heads, spec(None, "heads"), spec("rows"), spec("heads")), heads)
 
         def write(pool: Pool, new: Float[Array, "groups group kv_heads dim"]) -> Pool:
-            return self.execution.constrain(pool.at[context.layout.slots].set(new, mode="drop"), None, "heads")
+            written = pool.at[context.layout.slots].set(new.astype(pool.dtype), mode="drop")
+            return self.execution.constrain(written, None, "heads")
 
         def attend(q: Array, k: Array, v: Array) -> Array:
             nonlocal pools
             pools = write(pools[0], k), write(pools[1], v)
-            return read(q, pools, context.layout, context.bias_table)
+            return read(q.astype(pools[0].dtype), pools, context.layout, context.bias_table).astype(q.dtype)
 
         return Layer(self.config, weights, self.execution)(x, context.turn, attend), pools
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
     def finish(self, outer: Weights, x: Hidden, finals: Finals, slots: Array) -> Finals:
-        return self.execution.constrain(finals.at[slots].set(self.decoder(outer).final_norm(x), mode="drop"))
+        new = self.decoder(outer).final_norm(x).astype(finals.dtype)
+        return self.execution.constrain(finals.at[slots].set(new, mode="drop"))
 
 
 def _attend_by_parts(q: Array, pools: tuple[Pool, Pool], layout: Pass, bias_table: Array | None) -> Array:

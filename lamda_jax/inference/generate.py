@@ -10,8 +10,9 @@ import numpy as np
 
 from lamda_jax.inference.engine import Engine
 from lamda_jax.inference.prefix_tree import EMPTY, Path, PrefixTree
-from lamda_jax.inference.sampling import Likeliest, Sampling
+from lamda_jax.inference.sampling import Likeliest, Sampler, Sampling
 from lamda_jax.inference.score import require_finite
+from lamda_jax.inference.sharing import OWNER
 
 _LOOKAHEAD = 256
 """Tokens that a search is promised room for. Most outputs end long before a generous limit."""
@@ -103,18 +104,26 @@ class Search:
 
 
 def decode(engine: Engine, searches: Iterable[Search]) -> Iterator[list[Search]]:
-    """Yields the searches that each step advanced. They are taken from `searches` only as there is room."""
+    """Yields the searches that each step advanced. They are taken from `searches` only as there is room.
+
+    On an engine that is shared, all are taken at once, and yielded when they have ended.
+    """
+    if owner := OWNER.get():
+        owner.decode(engine, whole := list(searches))
+        yield whole
+        return
     upcoming, active = iter(searches), list[Search]()
     waiting = collections.deque(itertools.islice(upcoming, 1))
     try:
         while waiting or active:
             rows = sum(search.beams for search in active)
-            while waiting and _admit(engine, waiting[0], rows):
+            while waiting and find_room(engine, waiting[0], rows):
+                waiting[0].start(engine.tree)
                 rows += waiting[0].beams
                 active.append(waiting.popleft())
                 waiting.extend(() if waiting else itertools.islice(upcoming, 1))
-            waiting.extendleft(_crowded_out(engine, active))
-            _step(engine, active)
+            waiting.extendleft(crowded_out(engine, active))
+            step(engine, active)
             advanced, active = active, [search for search in active if search.running]
             yield advanced
     finally:
@@ -122,18 +131,16 @@ def decode(engine: Engine, searches: Iterable[Search]) -> Iterator[list[Search]]
             search.stop(engine.tree)
 
 
-def _admit(engine: Engine, search: Search, active_rows: int) -> bool:
-    """Starts the search if there is room beside the active ones. One that would be alone always starts."""
+def find_room(engine: Engine, search: Search, active_rows: int) -> bool:
+    """Whether the search can start beside the active ones. For one that would be alone, room is made."""
     rows, so_far = active_rows + search.beams, search.beams * search.length
     if not active_rows:
         engine.fit(search.prompt, so_far)
-    elif rows > engine.full_batch or engine.tree.shortfall(search.prompt, so_far + search.slots_to_come):
-        return False
-    search.start(engine.tree)
-    return True
+        return True
+    return rows <= engine.full_batch and not engine.tree.shortfall(search.prompt, so_far + search.slots_to_come)
 
 
-def _crowded_out(engine: Engine, active: list[Search]) -> list[Search]:
+def crowded_out(engine: Engine, active: list[Search]) -> list[Search]:
     """Pauses the youngest searches until the next step fits. The cache grows only for one that is alone."""
     tree, paused = engine.tree, []
     while lacking := tree.lacking((), sum(search.beams for search in active if search.slots_to_come)):
@@ -147,16 +154,23 @@ def _crowded_out(engine: Engine, active: list[Search]) -> list[Search]:
     return paused
 
 
-def _step(engine: Engine, active: list[Search]) -> None:
-    by_rule = collections.defaultdict(list)
+def step(engine: Engine, active: list[Search]) -> None:
+    """One more token for each. Those that take one at a time share a read of the logits, whatever their rules."""
+    by_offers = collections.defaultdict(list)
     for search in active:
-        by_rule[search.rule].append(search)
-    for rule, searches in by_rule.items():
+        by_offers[search.rule.count if isinstance(search.rule, Likeliest) else 1].append(search)
+    for offers, searches in by_offers.items():
         beams = [
-            (path[-1], (*search.draw, len(so_far.tokens))) for search in searches for so_far, path in search.running
+            (path[-1], (*search.draw, len(so_far.tokens)), search.rule)
+            for search in searches
+            for so_far, path in search.running
         ]
-        slots, draws = zip(*beams, strict=True)
-        tokens, logprobs = engine.read(rule, slots, np.array(draws, np.uint32))
+        slots, draws, rules = zip(*beams, strict=True)
+        if any(isinstance(rule, Sampling) for rule in rules):
+            sampler, settings = Sampler.of(rules, engine.config.vocab_size)
+            tokens, logprobs = engine.read(sampler, slots, np.array(draws, np.uint32), *settings)
+        else:
+            tokens, logprobs = engine.read(Likeliest(offers), slots)
         require_finite(logprobs)
         choices = zip(tokens.tolist(), logprobs.tolist(), strict=True)
         for search in searches:

@@ -23,6 +23,10 @@ class Output:
     finish: Literal["stop", "length"]
 
 
+def before_stop(text: str, stop_strings: Sequence[str]) -> str:
+    return text[: min((text.index(stop) for stop in stop_strings if stop in text), default=len(text))]
+
+
 @dataclasses.dataclass(frozen=True)
 class Ending:
     tokenizer: Tokenizer | None
@@ -40,7 +44,7 @@ class Ending:
     def output(self, hypothesis: Hypothesis) -> Output:
         tokens = hypothesis.tokens
         text = self._decode(tokens[:-1] if tokens[-1] in self.stop_tokens else tokens)
-        text = text[: min((text.index(stop) for stop in self.stop_strings if stop in text), default=len(text))]
+        text = before_stop(text, self.stop_strings)
         finish: Literal["stop", "length"] = "stop" if self(tokens) else "length"
         return Output(
             text if self.tokenizer else None, list(tokens), hypothesis.logprob, list(hypothesis.logprobs), finish

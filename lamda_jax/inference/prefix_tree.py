@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,12 +59,17 @@ class PrefixTree:
 
     def lacking(self, tokens: Sequence[int], more: int = 0) -> int:
         """The same, whatever is promised."""
-        serial, held = 0, 0
-        for token in tokens:
-            if (slot := self._children.get((serial, token))) is None or slot in self._idle:
-                break
-            serial, held = self._serials[slot], held + 1
+        held = sum(1 for _ in itertools.takewhile(lambda slot: slot not in self._idle, self.found(tokens)))
         return max(len(tokens) - held + more - len(self._idle), 0)
+
+    def found(self, tokens: Sequence[int]) -> Iterator[int]:
+        """The slots of as long a beginning of `tokens` as is there."""
+        serial = 0
+        for token in tokens:
+            if (slot := self._children.get((serial, token))) is None:
+                return
+            yield slot
+            serial = self._serials[slot]
 
     def extend(self, path: Path, tokens: Sequence[int]) -> Path:
         """The longer path, which takes over the caller's hold on `path`."""

@@ -2,11 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from typing import Literal, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt32
 
 from lamda_jax.errors import InputError
 from lamda_jax.inference.score import log_probability
@@ -16,13 +19,16 @@ Draws = Int[Array, "slots 4"]
 """What a draw's randomness depends on: the seed, the row, the sample and the step."""
 Choices = tuple[Int[Array, "slots n"], Float[Array, "slots n"]]
 """Tokens, and the model's own log-probability of each, before any temperature or truncation."""
+_FEW = 64
+"""Up to this top-k, picking out the largest logits beats searching for the k-th."""
+_TINY, _HUGE, _SIGN = 1e-30, 1e30, np.uint32(1 << 31)
 
 
 @dataclasses.dataclass(frozen=True)
 class Likeliest:
     count: int = 1
 
-    def __call__(self, logits: Logits, draws: Draws) -> Choices:
+    def __call__(self, logits: Logits) -> Choices:
         tokens = lax.top_k(logits, min(self.count, logits.shape[-1]))[1]
         return tokens, log_probability(logits, tokens)
 
@@ -43,27 +49,57 @@ class Sampling:
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise InputError(f"Top-p must be above 0 and at most 1, not {self.top_p}.")
 
-    def __call__(self, logits: Logits, draws: Draws) -> Choices:
-        peak = logits.max(-1, keepdims=True)
-        weights = jnp.where(logits == peak, 1, jnp.exp((logits - peak) / self.temperature))
-        if self.top_k is not None and self.top_k < logits.shape[-1]:
-            weights = jnp.where(logits >= lax.top_k(logits, self.top_k)[0].min(-1, keepdims=True), weights, 0)
-        if self.top_p is not None and self.top_p < 1:
-            weights = jnp.where(weights >= _nucleus_floor(weights, self.top_p), weights, 0)
-        tokens = jax.vmap(_draw)(weights, draws)[:, None]
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """One token for each row, by that row's own rule. Their numbers are arrays, so new ones compile nothing."""
+
+    top_k: Literal["none", "few", "any"]
+    has_top_p: bool
+
+    @classmethod
+    def of(cls, rules: Sequence[Sampling | Likeliest], vocab_size: int) -> tuple[Self, list[np.ndarray]]:
+        """The least that serves all of `rules`, and its arguments. `Likeliest` is a temperature of 0."""
+        rows = [
+            (min(max(rule.temperature, _TINY), _HUGE), min(rule.top_k or vocab_size, vocab_size), rule.top_p or 1)
+            if isinstance(rule, Sampling)
+            else (0, vocab_size, 1)
+            for rule in rules
+        ]
+        temperature, top_k, top_p = np.array(rows, np.float64).T
+        most = top_k[top_k < vocab_size].max(initial=0)
+        sampler = cls("any" if most > _FEW else "few" if most else "none", bool((top_p < 1).any()))
+        return sampler, [temperature.astype(np.float32), top_k.astype(np.int32), top_p.clip(_TINY).astype(np.float32)]
+
+    def __call__(self, logits: Logits, draws: Draws, *settings: Array) -> Choices:
+        temperature, top_k, top_p = (column[:, None] for column in settings)
+        peak, size = logits.max(-1, keepdims=True), logits.shape[-1]
+        weights = jnp.where(logits == peak, 1, jnp.exp((logits - peak) / temperature))
+        if self.top_k == "few":
+            kth = jnp.take_along_axis(lax.top_k(logits, min(_FEW, size))[0], top_k - 1, axis=-1, mode="clip")
+            weights = jnp.where((logits >= kth) | (top_k == size), weights, 0)
+        elif self.top_k == "any":
+            weights = jnp.where(_largest(logits, jnp.ones(logits.shape, jnp.int32), top_k), weights, 0)
+        if self.has_top_p:
+            nucleus = _largest(weights, weights, top_p * weights.sum(-1, keepdims=True))
+            weights = jnp.where(nucleus | (top_p == 1), weights, 0)
+        tokens = jnp.where(temperature > 0, jax.vmap(_draw)(weights, draws)[:, None], logits.argmax(-1, keepdims=True))
         return tokens, log_probability(logits, tokens)
 
 
-def _nucleus_floor(weights: Logits, top_p: float) -> Float[Array, "slots 1"]:
-    """The largest weight with `top_p` of the total at or above it. Finding its bits one by one beats a sort."""
-    needed = top_p * weights.sum(-1, keepdims=True)
+def _largest(values: Logits, masses: Array, needed: Array) -> Array:
+    """Marks the fewest largest values that have the `needed` mass, and their equals.
 
-    def try_bit(i: Array, bits: Array) -> Array:
-        higher = bits | (1 << 29 - i)  # Floats from 0 to 1 have 30 bits, and order as their bits do.
-        kept = jnp.where(weights >= higher.view(jnp.float32), weights, 0).sum(-1, keepdims=True)
-        return jnp.where(kept >= needed, higher, bits)
+    Finding the bits of the least of them one by one beats a sort.
+    """
+    bits = values.astype(jnp.float32).view(jnp.uint32)
+    keys = jnp.where(values < 0, ~bits, bits | _SIGN)  # These order as the values do.
 
-    return lax.fori_loop(0, 30, try_bit, jnp.zeros(needed.shape, jnp.int32)).view(jnp.float32)
+    def try_bit(i: Array, floor: UInt32[Array, "slots 1"]) -> Array:
+        higher = floor | (_SIGN >> i.astype(jnp.uint32))
+        return jnp.where(jnp.where(keys >= higher, masses, 0).sum(-1, keepdims=True) >= needed, higher, floor)
+
+    return keys >= lax.fori_loop(0, 32, try_bit, jnp.zeros(needed.shape, jnp.uint32))
 
 
 def _draw(weights: Float[Array, " vocab"], draw: Int[Array, " 4"]) -> Int[Array, ""]:

@@ -16,6 +16,7 @@ from lamda_jax.errors import Diverged
 from lamda_jax.inference.engine import Engine, Readout
 from lamda_jax.inference.passes import SIZES
 from lamda_jax.inference.prefix_tree import EMPTY, Path
+from lamda_jax.inference.sharing import OWNER
 
 T = TypeVar("T")
 
@@ -88,6 +89,8 @@ def _over_paths(
 
     They are computed in sorted order, which brings common beginnings together, and returned in the order given.
     """
+    if owner := OWNER.get():
+        return owner.call(engine, max(map(len, sequences), default=0), lambda: _over_paths(engine, sequences, read))
     tree, results, held = engine.tree, dict[int, T](), dict[int, Path]()
 
     def finish() -> None:
