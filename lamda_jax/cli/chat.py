@@ -91,6 +91,8 @@ def _explanation(turn: Turn, show_dropped: bool) -> Iterator[str]:
             numbers = "  ".join(f"{values[name]:{max(len(name), 6)}.2f}" for name in names)
             marks = "".join(f"({name}) " for name in ("corrected", "dropped") if one[name])
             yield f"  {numbers}  {marks}{' '.join((one['text'] or '').split())}"
+    for step in view["corrections"]:
+        yield "  corrected: " + " -> ".join(" ".join((step[name] or "(hidden)").split()) for name in ("draft", "text"))
 
 
 def _show(lines: Iterator[str] | list[str]) -> None:

@@ -9,23 +9,27 @@ from lamda_jax.dialog import prompting
 from lamda_jax.dialog.dialog_model import TOP_K, DialogModel
 from lamda_jax.dialog.formats import ABSTENTION, RESEARCH, SAFE_REPLY, TooLong, user
 from lamda_jax.dialog.mending import Corrector, mended
-from lamda_jax.dialog.ranking import QUALITY_WEIGHTS, Candidate, judged, sample_and_rank
+from lamda_jax.dialog.ranking import QUALITY_WEIGHTS, Candidate, Correction, judged, sample_and_rank
 from lamda_jax.dialog.research import research
 from lamda_jax.dialog.tools import Snippet, Step, Toolset, build_toolset
 from lamda_jax.errors import InputError
+from lamda_jax.inference.sampling import Likeliest, Sampling
 
-Mode = Literal["ranking", "research", "retrieval"]
+Mode = Literal["ranking", "research", "retrieval", "endpoint"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
     text: str
     mode: Mode
-    """`ranking` uses no tool. In `research` the model writes the queries, and in `retrieval` the dialog is one."""
+    """`ranking` uses no tool. In `research` the model writes the queries, and in `retrieval` the dialog is one.
+    In `endpoint`, another server wrote the reply."""
     candidates: Sequence[Candidate] = ()
     """Best first. After research, the reply that it led to comes before the drafts."""
     steps: Sequence[Step] = ()
     cited: Snippet | None = None
+    corrections: Sequence[Correction] = ()
+    """What the corrector rewrote into what."""
 
     @property
     def source(self) -> str | None:
@@ -34,7 +38,13 @@ class Turn:
     def to_json(self, show_dropped: bool = False) -> dict[str, Any]:
         def candidate(one: Candidate) -> dict[str, Any]:
             text = None if one.dropped and not show_dropped else one.text
-            return dataclasses.asdict(one) | {"text": text, "score": one.score}
+            fields = {name: value for name, value in dataclasses.asdict(one).items() if name != "corrections"}
+            return fields | {"text": text, "score": one.score}
+
+        def correction(step: Correction) -> dict[str, Any]:
+            """A draft was dropped by the filter, or never faced one."""
+            hidden = {"draft": None, "text": None if step.dropped else step.text}
+            return step._asdict() | ({} if show_dropped else hidden)
 
         return {
             "text": self.text,
@@ -42,6 +52,7 @@ class Turn:
             "mode": self.mode,
             "candidates": [candidate(one) for one in self.candidates],
             "steps": [{"query": query, "snippet": snippet and snippet._asdict()} for query, snippet in self.steps],
+            "corrections": [correction(step) for step in self.corrections],
         }
 
 
@@ -56,6 +67,8 @@ class Agent:
     """Turns that stand before every dialog."""
     corrector: Corrector | None = None
     """Repairs candidates. What it writes faces the filter like any other text."""
+    rule: Sampling | Likeliest | None = None
+    """How candidates are written, in place of sampling at `top_k`."""
     _: dataclasses.KW_ONLY
     samples: int = 16
     top_k: int = TOP_K
@@ -111,9 +124,11 @@ class Agent:
         """What `reply` gives for each, computed together."""
         contexts = [self.window(dialog) for dialog in dialogs]
         if self.mode == "retrieval":
-            return self._retrieving(dialogs, contexts)
-        turns = [_best(candidates, self.mode) for candidates in self._ranked(contexts)]
-        return self._researching(contexts, turns) if self.mode == "research" else turns
+            turns = self._retrieving(dialogs, contexts)
+        else:
+            turns = [_best(candidates, self.mode) for candidates in self._ranked(contexts)]
+            turns = self._researching(contexts, turns) if self.mode == "research" else turns
+        return [_with_corrections(turn) for turn in turns]
 
     def window(self, dialog: Sequence[Message]) -> list[Message]:
         """What the model is shown: the role, and as many of the latest turns as fit."""
@@ -130,7 +145,8 @@ class Agent:
         return min(self.max_new_tokens, self.model.engine.max_length // 8)
 
     def _ranked(self, contexts: list[list[Message]], shown: list[list[Message]] | None = None) -> list[list[Candidate]]:
-        ranked = sample_and_rank(self.model, contexts, self.samples, self.top_k, self._most, self.seed, shown)
+        rule = self.rule or Sampling(top_k=self.top_k)
+        ranked = sample_and_rank(self.model, contexts, self.samples, rule, self._most, self.seed, shown)
         return self._mended(contexts, ranked, [context[-1]["content"] for context in shown or contexts])
 
     def _mended(
@@ -185,6 +201,11 @@ class Agent:
             else:
                 turns[i] = Turn(ABSTENTION, "retrieval", candidates, found[i])
         return [turns[i] for i in range(len(dialogs))]
+
+
+def _with_corrections(turn: Turn) -> Turn:
+    steps = dict.fromkeys(step for one in turn.candidates for step in one.corrections)
+    return dataclasses.replace(turn, corrections=tuple(steps))
 
 
 def _best(candidates: list[Candidate], mode: Mode) -> Turn:

@@ -33,6 +33,8 @@ class DialogModel:
     abilities: tuple[str, ...] = ()
     safety_threshold: float | None = None
     """A reply is dropped if P(unsafe) is this or more."""
+    stop_strings: tuple[str, ...] = ()
+    """A reply is cut at the first of these, before it is rated. A query is not."""
 
     @classmethod
     def of(cls, model: LanguageModel) -> Self:
