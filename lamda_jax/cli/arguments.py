@@ -7,6 +7,7 @@ from lamda_jax.cli.correct_arguments import add_correct_commands
 from lamda_jax.cli.dialog_arguments import add_dialog_commands
 from lamda_jax.cli.flags import add_command, add_gin, add_hosts, add_model, add_rows_for_a_model
 from lamda_jax.cli.plan_arguments import add_plan_command
+from lamda_jax.cli.serve_arguments import add_serve_command
 from lamda_jax.cli.unlearn_arguments import add_unlearn_commands
 
 
@@ -40,6 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_hosts(doctor)
 
     add_dialog_commands(commands)
+    add_serve_command(commands)
     add_correct_commands(commands)
     add_unlearn_commands(commands)
     return parser

@@ -17,7 +17,7 @@ from lamda_jax.dialog.agent import Agent
 from lamda_jax.dialog.answering import answer, evaluate_answers
 from lamda_jax.dialog.dialog_model import DialogModel
 from lamda_jax.dialog.evaluation import evaluate_ratings
-from lamda_jax.dialog.filtering import filter_dialogs
+from lamda_jax.dialog.filtering import Filtered, filter_dialogs
 from lamda_jax.dialog.ratings import read_rated
 from lamda_jax.dialog.roles import read_role
 from lamda_jax.dialog.support import load_support_scorer
@@ -31,11 +31,11 @@ def agent_from(options: argparse.Namespace) -> Agent:
     role = read_role(options.role) if options.role else ()
     names_a_tool = options.documents or options.search_url or options.translator or options.tools
     toolset = toolset_from(options) if names_a_tool else None
-    corrector = _corrector(options) if options.corrector else None
+    corrector = corrector_from(options) if options.corrector else None
     return Agent(DialogModel.of(load_model(options)), toolset, role, corrector, **given(options, Agent))
 
 
-def _corrector(options: argparse.Namespace) -> mending.Corrector:
+def corrector_from(options: argparse.Namespace) -> mending.Corrector:
     from lamda_jax.correction.corrector import Corrector, training_of
 
     training_of(stored := open_model(options.corrector))
@@ -44,12 +44,11 @@ def _corrector(options: argparse.Namespace) -> mending.Corrector:
 
 
 def filter(options: argparse.Namespace) -> None:
-    next(
-        read_records(options.file, columns=dict(options.column)), None
-    )  # A bad file is refused before the model is read.
+    records = functools.partial(read_records, options.file, columns=dict(options.column))
+    if first := next(records(), None):  # A bad file is refused before the model is read.
+        Filtered.of(first)
     model, kept, rated = DialogModel.of(load_model(options)), 0, 0
-    dialogs = filter_dialogs(model, read_records(options.file, columns=dict(options.column)), options.minimum)
-    for dialog in tqdm(dialogs, unit="dialog", delay=2, disable=None):
+    for dialog in tqdm(filter_dialogs(model, records(), options.minimum), unit="dialog", delay=2, disable=None):
         kept, rated = kept + len(dialog.kept), rated + len(dialog.ratings)
         if dialog.kept or options.json:
             emit(options, dialog.to_json(), json.dumps(dialog.to_json(), ensure_ascii=False))

@@ -10,7 +10,7 @@ import os
 import random
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lamda_jax.errors import InputError, RunError
 
@@ -26,8 +26,20 @@ USUAL_KEY_VARIABLE = "OPENAI_API_KEY"
 _PASSING = frozenset({408, 409, 425, 429, 500, 502, 503, 504, 520, 522, 524, 529})
 
 
+class Choice(NamedTuple):
+    text: str
+    finish_reason: Any
+
+
 class Abandoned(Exception):
     """The job has ended, so a call was not made."""
+
+
+class EndpointError(RunError):
+    def __init__(self, message: str, status: int | None = None, wait: float | None = None) -> None:
+        """`status` and `wait` are those of the server's last answer, if it refused."""
+        super().__init__(message)
+        self.status, self.wait = status, wait
 
 
 def base_url(url: str) -> "httpx2.URL":
@@ -47,16 +59,19 @@ def base_url(url: str) -> "httpx2.URL":
 
 
 class Client:
-    def __init__(self, url: str, key_variable: str | None, *, max_calls: int, retries: int, timeout: float) -> None:
+    def __init__(
+        self, url: str, key_variable: str | None, *, max_calls: int, retries: int, timeout: float, note: str = ""
+    ) -> None:
+        """`note` ends every error."""
         import httpx2
 
-        self.url, self.calls = base_url(url), 0
+        self.url, self.calls, self._note = base_url(url), 0, note
         self._max_calls, self._retries, self._timeout = max_calls, retries, timeout
         self._lock, self._not_before, self._has_answered = threading.Lock(), 0.0, False
-        is_local = _is_loopback(self.url.host)
+        is_local = is_loopback(self.url.host)
         # OpenAI's key goes to no other company unless the user says so.
         is_usual = is_local or (self.url.scheme, self.url.host) == ("https", "api.openai.com")
-        self._key = _key(key_variable or USUAL_KEY_VARIABLE) if key_variable or is_usual else ""
+        self._key = read_key(key_variable or USUAL_KEY_VARIABLE) if key_variable or is_usual else ""
         if key_variable and not self._key:
             raise InputError("The environment variable that key_variable names is not set. Give its name, not the key.")
         # Nothing compressed is asked for or unpacked, so the size limit is on what is parsed.
@@ -70,7 +85,7 @@ class Client:
 
         for attempt in range(self._retries + 1):
             self._wait_for_turn(stop)
-            asked = None
+            status = asked = None
             try:
                 response, content = self._exchange(route, body)
             except httpx2.HTTPError as error:
@@ -81,19 +96,25 @@ class Client:
                 self._has_answered = True
                 if response.is_success:
                     return self._parsed(content)
-                cause = self._refusal(response.status_code, content)
-                if response.status_code not in _PASSING or b"insufficient_quota" in content:
-                    raise self.failure(cause)
+                cause = self._refusal(status := response.status_code, content)
+                if status not in _PASSING or b"insufficient_quota" in content:
+                    raise self.failure(cause, status)
                 asked = retry_after(response.headers.get("Retry-After", ""))
             if attempt < self._retries:
                 self._pause(cause, asked, attempt, stop)
-        raise self.failure(f"{cause} That was try {self._retries + 1}.")
+        raise self.failure(cause + f" That was try {self._retries + 1}." * bool(self._retries), status, asked)
+
+    def choices(self, answer: Any) -> list[Choice]:
+        choices = answer.get("choices") if isinstance(answer, dict) else None
+        if not (isinstance(choices, list) and choices):
+            raise self.failure("answered with no choices. Is it an OpenAI-compatible API?")
+        return [Choice(self._text(choice), choice.get("finish_reason")) for choice in choices]
 
     def url_of(self, route: str) -> "httpx2.URL":
         return self.url.copy_with(path=f"{self.url.path}/{route}")
 
-    def failure(self, cause: str) -> RunError:
-        return RunError(f"The endpoint {self.url} {cause} The replies so far are saved.")
+    def failure(self, cause: str, status: int | None = None, wait: float | None = None) -> EndpointError:
+        return EndpointError(f"The endpoint {self.url} {cause} {self._note}".strip(), status, wait)
 
     def _wait_for_turn(self, stop: threading.Event) -> None:
         while not stop.is_set() and (left := self._not_before - time.monotonic()) > 0:
@@ -134,6 +155,14 @@ class Client:
         except (ValueError, RecursionError):
             raise self.failure("did not answer in JSON. Is that the address of an OpenAI-compatible API?") from None
 
+    def _text(self, choice: Any) -> str:
+        match choice:
+            case {"message": {"content": str(text)}} | {"text": str(text)}:
+                return text.encode(errors="replace").decode()  # A reply may be cut inside a character.
+            case {"message": dict(message)} if message.get("content") is None:  # A refusal, or a filter.
+                return ""
+        raise self.failure("answered with a choice that has no text.")
+
     def _refusal(self, status: int, content: bytes) -> str:
         if status in (401, 403):  # Servers quote parts of the key here.
             sent = "It did not accept the key." if self._key else "No key was sent: name its variable in key_variable."
@@ -151,6 +180,15 @@ class Client:
         return text.replace(self._key, "[key]") if self._key else text
 
 
+def tokens_used(answer: dict[str, Any]) -> tuple[int, int]:
+    """Those of the prompt and those generated, or 0 where the server does not say."""
+    usage = answer["usage"] if isinstance(answer.get("usage"), dict) else {}
+    read, generated = (
+        count if isinstance(count := usage.get(name), int) else 0 for name in ("prompt_tokens", "completion_tokens")
+    )
+    return read, generated
+
+
 def retry_after(header: str) -> float | None:
     """Seconds to wait, from a number of them or a date."""
     try:
@@ -164,14 +202,14 @@ def retry_after(header: str) -> float | None:
     return None if math.isnan(seconds) else max(0.0, seconds)
 
 
-def _key(variable: str) -> str:
+def read_key(variable: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"The key in {variable} has a line break or another character that no key has.")
     return key
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from lamda_jax import storage
-from lamda_jax.correction.generators.api_client import Abandoned, Client, base_url
+from lamda_jax.correction.generators.api_client import Abandoned, Client, base_url, tokens_used
 from lamda_jax.correction.generators.generator import Reply, Request
 from lamda_jax.correction.generators.saved_replies import Sample, SavedReplies
 from lamda_jax.errors import InputError
@@ -96,7 +96,8 @@ class Endpoint:
 
     @functools.cached_property
     def _client(self) -> Client:
-        return Client(self.url, self.key_variable, max_calls=self.max_calls, retries=self.retries, timeout=self.timeout)
+        limits: dict[str, Any] = {"max_calls": self.max_calls, "retries": self.retries, "timeout": self.timeout}
+        return Client(self.url, self.key_variable, **limits, note="The replies so far are saved.")
 
     @functools.cached_property
     def _saved(self) -> SavedReplies:
@@ -180,27 +181,13 @@ class Endpoint:
 
     def _samples(self, answer: Any) -> list[Sample]:
         """The API counts a call's tokens as a whole, so they are shared out by length."""
-        choices = answer.get("choices") if isinstance(answer, dict) else None
-        if not (isinstance(choices, list) and choices):
-            raise self._client.failure("answered with no choices. Is it an OpenAI-compatible API?")
-        texts = [self._text(choice) for choice in choices]
-        usage = answer["usage"] if isinstance(answer.get("usage"), dict) else {}
-        generated, read = (
-            count if isinstance(count := usage.get(name), int) else 0 for name in ("completion_tokens", "prompt_tokens")
-        )
+        texts = [choice.text for choice in self._client.choices(answer)]
+        read, generated = tokens_used(answer)
         ends = list(itertools.accumulate((len(text) + 1 for text in texts), initial=0))
         tokens = [
             generated * end // ends[-1] - generated * start // ends[-1] for start, end in itertools.pairwise(ends)
         ]
         return [Sample(text, tokens[at], 0 if at else read) for at, text in enumerate(texts)]
-
-    def _text(self, choice: Any) -> str:
-        match choice:
-            case {"message": {"content": str(text)}} | {"text": str(text)}:
-                return text.encode(errors="replace").decode()  # A reply may be cut inside a character.
-            case {"message": dict(message)} if message.get("content") is None:  # A refusal, or a filter.
-                return ""
-        raise self._client.failure("answered with a choice that has no text.")
 
 
 def _numbers(request: Request) -> range:

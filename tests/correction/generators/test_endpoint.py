@@ -183,7 +183,7 @@ def test_the_key_is_in_nothing_that_is_saved(tmp_path):
 
 
 def test_openais_key_goes_to_another_server_only_if_named(monkeypatch):
-    monkeypatch.setattr(api_client, "_is_loopback", lambda host: False)
+    monkeypatch.setattr(api_client, "is_loopback", lambda host: False)
     monkeypatch.setenv("no_proxy", "*")
     with api_server() as server:
         ask(server, SIX[:1])

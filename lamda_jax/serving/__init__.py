@@ -1,0 +1,1 @@
+"""The HTTP API and its page. `serving.server.serve` starts them; all but this file needs the serve extra."""
