@@ -35,3 +35,6 @@ def test_the_wheel_alone_has_what_it_needs_and_trains_outside_the_checkout(tmp_p
     bindings = [f"--gin.{one}" for one in ("CORPUS_DIR=corpus", "MODEL_DIR=run", "TRAIN_STEPS=2", "VOCAB_SIZE=600")]
     assert json.loads(run("venv/bin/lamda", "train", *files, *bindings, "--json"))["step"] == 2
     run("venv/bin/python", "-c", "from lamda_jax.dialog.roles import read_role; read_role('everest')")
+    page = "lamda_jax/serving/page"
+    installed = {path.name for path in tmp_path.glob(f"venv/lib/*/site-packages/{page}/*")}
+    assert installed == {path.name for path in (ROOT / page).iterdir()}
