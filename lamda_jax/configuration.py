@@ -17,11 +17,11 @@ import gin
 import jax
 from etils import epath
 
-from lamda_jax import cluster, loading
+from lamda_jax import cluster, loading, storage
 from lamda_jax.correction import configurables as correction
 from lamda_jax.data.corpus import Corpus, Dataset
 from lamda_jax.dialog.tuning.stages import DialogTuning
-from lamda_jax.errors import InputError, suggestion
+from lamda_jax.errors import InputError, first_line, suggestion
 from lamda_jax.finetuning import Finetuning
 from lamda_jax.model.config import ModelConfig, Rotary
 from lamda_jax.model.execution import Execution
@@ -131,7 +131,7 @@ def _locate(file: str) -> epath.Path:
 
 
 def _open(file: str) -> io.StringIO:
-    text = io.StringIO(_locate(file).read_bytes().decode("utf-8-sig"), newline=None)
+    text = io.StringIO(storage.read_text(_locate(file)))
     text.name = file  # Gin names it in errors.
     return text
 
@@ -194,7 +194,7 @@ def _reported(where: str) -> Iterator[None]:
         tokenize.TokenError,
     ) as error:
         message, classes = str(error), {cls.__name__: cls for cls in CONFIGURABLES}
-        cause = message.splitlines()[0]
+        cause = first_line(error)
         if found := re.search(r"Configurable '(?:.*[/.])?(\w+)' doesn't have a parameter named '(\w+)'", message):
             fields = inspect.signature(gin.get_configurable(found[1])).parameters
             cause = f"{found[1]} has no parameter {found[2]}. {suggestion(found[2], fields)}"

@@ -25,6 +25,11 @@ def exit_code(error: BaseException) -> int:
     return next((code for kind, code in codes.items() if isinstance(error, kind)), 1)
 
 
+def first_line(error: BaseException) -> str:
+    """Of another library's error, to give as a cause. Some have no message."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to end an error about an unknown `name` with: the closest known name, or all of them."""
     by_lower_case = {option.lower(): option for option in known}

@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from lamda_jax.data.tokenizer import Message, scoring_last
-from lamda_jax.errors import InputError, RunError
+from lamda_jax.errors import InputError, RunError, exit_code
 from lamda_jax.inference.score import score
 from lamda_jax.language_model import LanguageModel, load
 from lamda_jax.model.sharding import MeshShape
@@ -176,7 +176,7 @@ def main() -> int:
         cli_evaluate()
     except (InputError, RunError) as error:
         print(f"lamda: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return exit_code(error)
     return 0
 
 

@@ -22,7 +22,7 @@ from typing import Any, Self
 import numpy as np
 from etils import epath
 
-from lamda_jax import claims, storage
+from lamda_jax import storage
 from lamda_jax.data.differences import differences
 from lamda_jax.data.tokenizer import Tokenizer
 from lamda_jax.data.vocabulary import load_tokenizer
@@ -93,7 +93,8 @@ class RunFolder:
             return None if self.latest() is None else description
         self.require_folder()
         entries = self.path.iterdir() if self.path.exists() else ()
-        if others := sorted(e.name for e in entries if e.name not in (STORE, STAGES, POOL) and not _is_passing(e.name)):
+        # Claims and files in the writing are hidden, as `.gitkeep` and `.DS_Store` are.
+        if others := sorted(e.name for e in entries if e.name not in (STORE, STAGES, POOL) and e.name[0] != "."):
             raise InputError(f"MODEL_DIR={self.path} is not a run, and holds {others[0]}. Name a new or empty folder.")
         return None
 
@@ -163,21 +164,23 @@ class RunFolder:
         import tensorstore
 
         description, weights = self.description(), self.checkpoints / str(step) / "weights"
-        base = f"{weights}/" if storage.is_remote(weights) else {"driver": "file", "path": f"{weights}/"}
 
         @functools.cache
         def array(name: str) -> Any:
-            store = {"driver": "ocdbt", "base": base, "path": name}
+            store = {"driver": "ocdbt", "base": storage.kvstore(weights), "path": name}
             return tensorstore.open({"driver": "zarr3", "kvstore": store, "fill_missing_data_reads": False}).result()
 
         def read(name: str, index: Index) -> np.ndarray:
             try:
                 return array(name)[index].read().result()
             except ValueError as error:
-                raise InputError(f"{weights} is damaged: cannot read {name}: {str(error).partition(' [')[0]}") from None
+                raise InputError(
+                    f"{weights} is damaged: cannot read {name}: {storage.tensorstore_cause(error)}"
+                ) from None
 
-        config, tokenizer = (ModelConfig.from_json(description["model"]), load_tokenizer(self.path / "tokenizer"))
-        abilities, settings = tuple(description["abilities"]), self.notes(step).get("settings", {})
+        with storage.interpreting(self.path / _DESCRIPTION):
+            config, abilities = ModelConfig.from_json(description["model"]), tuple(description["abilities"])
+        tokenizer, settings = load_tokenizer(self.path / "tokenizer"), self.notes(step).get("settings", {})
         return StoredModel(config, tokenizer, read, os.fspath(self.path), abilities, step, settings)
 
     def _numbered(self) -> list[int]:
@@ -190,7 +193,3 @@ class RunFolder:
         except (FileNotFoundError, NotADirectoryError):
             return False
         return True
-
-
-def _is_passing(name: str) -> bool:
-    return name.endswith(".partial") or name.startswith(claims.PREFIX)

@@ -1,9 +1,11 @@
 """Small files in folders that may be on object storage."""
 
 import concurrent.futures
+import contextlib
+import io
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,6 +38,16 @@ def each(ask: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return list(pool.map(ask, items))
 
 
+def kvstore(folder: epath.Path) -> Any:
+    """The folder as TensorStore names it. A local path is no URL, since it may hold `%` or `#`."""
+    return f"{folder}/" if is_remote(folder) else {"driver": "file", "path": f"{folder}/"}
+
+
+def tensorstore_cause(error: BaseException) -> str:
+    """Without the specification and the source lines that TensorStore appends."""
+    return str(error).partition(" [")[0].rstrip(".")
+
+
 def cache_folder(name: str) -> Path:
     """For what can be made again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lamda-jax" / name
@@ -63,6 +75,13 @@ def write_json_lines(path: epath.Path, rows: Iterable[Any]) -> None:
     write_whole(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
 
 
+def read_text(path: epath.Path) -> str:
+    try:
+        return io.StringIO(path.read_bytes().decode("utf-8-sig"), newline=None).read()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 ({error.reason}). Save it as UTF-8.") from None
+
+
 def read_json(path: epath.Path) -> Any:
     try:
         return json.loads(path.read_bytes())
@@ -78,6 +97,21 @@ def read_versioned(path: epath.Path, version: int) -> dict[str, Any]:
     found = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(found, int):
         raise InputError(f"{path} has no format_version, so lamda-jax did not write it.")
-    if found > version:
-        raise InputError(f"{path} has format version {found} and this release reads {version}. Upgrade lamda-jax.")
+    refuse_later(path, found, version)
     return content
+
+
+def refuse_later(name: object, found: int, version: int) -> None:
+    if found > version:
+        raise InputError(f"{name} has format version {found} and this release reads {version}. Upgrade lamda-jax.")
+
+
+@contextlib.contextmanager
+def interpreting(path: epath.Path) -> Iterator[None]:
+    """For a block that takes a JSON file's fields apart: one that is missing or of another type is the file's fault."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: it lacks the field {error}.") from None
+    except (TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None

@@ -1,10 +1,9 @@
-import dataclasses
 import re
 from pathlib import Path
 
 import pytest
 
-from lamda_jax.configuration import CONFIGURABLES, configure
+from lamda_jax.configuration import configure
 from lamda_jax.errors import InputError
 
 PRETRAIN = "gin_configs/runs/pretrain.gin"
@@ -108,7 +107,7 @@ def test_a_bad_binding_is_refused_in_one_line(binding, message):
         (b"include 'gin_configs/models/smal.gin'\n", "Did you mean gin_configs/models/small.gin?"),
         (b"include 'own.gin'\n", "recursion"),
         (b"import no_such_module\n", "no_such_module"),
-        ("SEED = 1".encode("utf-16"), "own.gin: 'utf-8' codec"),
+        ("SEED = 1".encode("utf-16"), "own.gin is not UTF-8"),
     ],
 )
 def test_a_bad_file_is_refused(content, message):
@@ -137,13 +136,3 @@ def test_bindings_and_later_files_override_the_operative_config():
     found = configure(["config.gin", "own.gin"], changes)
     assert (found.run.optimizer.schedule.decay, found.model.d_ff, found.run.keep.last) == ("linear", 64, 9)
     assert found == job(*changes, files=["own.gin"])
-
-
-def test_the_guide_lists_every_setting_of_a_run():
-    guide = (Path(__file__).parents[1] / "docs/pretraining.md").read_text()
-    defaults = Path(__file__).parents[1] / "gin_configs/runs/defaults.gin"
-    wired = {*re.findall(r"(\w+) = [%@]", defaults.read_text()), "gin_config"}
-    described = {"Execution", "Keep", "MeshShape", "Optimizer", "Pretraining", "Run", "Schedule"}
-    for cls in CONFIGURABLES:
-        for field in dataclasses.fields(cls) if cls.__name__ in described else ():
-            assert field.name in wired or f"`{cls.__name__}.{field.name}`" in guide

@@ -35,3 +35,8 @@ def test_someone_elses_folder_is_refused(tmp_path, name, message):
         RunFolder.at(tmp_path).to_resume()
     with pytest.raises(InputError, match="is a file"):
         RunFolder.at(tmp_path / name).to_resume()
+
+
+def test_hidden_files_do_not_make_a_folder_someone_elses(tmp_path):
+    (tmp_path / ".gitkeep").touch()
+    assert RunFolder.at(tmp_path).to_resume() is None

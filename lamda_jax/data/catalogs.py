@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lamda_jax.data.formats import Part, Rows
-from lamda_jax.errors import InputError, suggestion
+from lamda_jax.errors import InputError, first_line, suggestion
 
 _OPTIONS = {"hf": ("config", "split", "revision", "data_dir", "data_files"), "tfds": ("split", "data_dir")}
 
@@ -110,7 +110,7 @@ def _open(location: str) -> Any:
     try:
         return _open_hugging_face(name, options) if catalog == "hf" else _open_tfds(name, options)
     except (OSError, ValueError, KeyError, AssertionError, RuntimeError) as error:
-        raise InputError(f"{location} cannot be opened: {str(error).strip().splitlines()[0]}") from None
+        raise InputError(f"{location} cannot be opened: {first_line(error)}") from None
 
 
 def _open_hugging_face(name: str, options: dict[str, str]) -> Any:

@@ -78,6 +78,11 @@ class Source:
     validation_bytes: int = 0
     shards: dict[int, ShardProgress] = dataclasses.field(default_factory=dict)
 
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        shards = {int(shard): ShardProgress.from_json(one) for shard, one in fields["shards"].items()}
+        return cls(**{**fields, "shards": shards})
+
     def emptied(self) -> "Source":
         return Source(self.identity, self.origin, self.listing)
 
@@ -189,12 +194,11 @@ class Manifest:
     @classmethod
     def read(cls, store: epath.Path) -> "Manifest":
         content = storage.read_versioned(store / MANIFEST_FILE, FORMAT_VERSION)
-        sources = {name: Source(**fields) for name, fields in content["sources"].items()}
-        for name, source in sources.items():
-            shards = content["sources"][name]["shards"]
-            source.shards = {int(shard): ShardProgress.from_json(fields) for shard, fields in shards.items()}
-        mixture, vocabulary = content["mixture"], content["vocabulary"]
-        return cls(mixture and Mixture(**mixture), vocabulary and Vocabulary(**vocabulary), content["shares"], sources)
+        with storage.interpreting(store / MANIFEST_FILE):
+            sources = {name: Source.from_json(fields) for name, fields in content["sources"].items()}
+            mixture = content["mixture"] and Mixture(**content["mixture"])
+            vocabulary = content["vocabulary"] and Vocabulary(**content["vocabulary"])
+            return cls(mixture, vocabulary, dict(content["shares"]), sources)
 
     def write(self, store: epath.Path) -> None:
         """On one line: with 100,000 shards, indents would double its size and take seconds."""

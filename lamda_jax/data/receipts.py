@@ -3,7 +3,6 @@
 Only the launcher writes the manifest. A worker leaves a receipt beside its pieces, so its work outlasts the launcher.
 """
 
-import concurrent.futures
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -13,7 +12,7 @@ from lamda_jax import storage
 from lamda_jax.data.manifest import FORMAT_VERSION, ShardProgress
 
 _FOLDER = "receipts"
-_THREADS, _AT_ONCE = 32, 4096
+_AT_ONCE = 4096
 
 
 def write(source: epath.Path, shard: int, progress: ShardProgress) -> None:
@@ -30,9 +29,8 @@ def read(source: epath.Path, shards: Iterable[int] | None = None) -> Iterator[tu
         return shard, ShardProgress.from_json(storage.read_versioned(_file(source, shard), FORMAT_VERSION))
 
     waiting = iter(shards)
-    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
-        while some := list(itertools.islice(waiting, _AT_ONCE)):
-            yield from pool.map(of, some)
+    while some := list(itertools.islice(waiting, _AT_ONCE)):
+        yield from storage.each(of, some)
 
 
 def clear(source: epath.Path) -> None:

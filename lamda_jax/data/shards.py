@@ -1,6 +1,5 @@
 """Data sets cut into shards."""
 
-import concurrent.futures
 import dataclasses
 import itertools
 import logging
@@ -9,6 +8,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from lamda_jax import storage
 from lamda_jax.data import catalogs, conversations, formats
 from lamda_jax.data.corpus import Dataset
 from lamda_jax.data.documents import Document, Shard
@@ -27,7 +27,7 @@ Span = tuple[File | str, Part]
 SMALLEST_SHARD, LARGEST_SHARD, USUAL_COUNT = 1 << 19, 1 << 26, 32
 STRIPE, MOST_STRIPES = 1 << 25, 8
 SECTIONS_OF_A_LONE_TEXT = 40
-_PROBED_ROWS, _PROBING_THREADS = 100, 16
+_PROBED_ROWS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,8 +133,7 @@ def _group_files(files: Sequence[File], reader: Reader) -> Iterator[list[Span]]:
     """Large files are cut and small ones joined."""
     target = min(max(sum(file.size for file in files) // USUAL_COUNT, SMALLEST_SHARD), LARGEST_SHARD)
     plain = [f for f in files if f.size > target and reader.format_of(f) == "json" and not is_gzipped(f.path)]
-    with concurrent.futures.ThreadPoolExecutor(_PROBING_THREADS) as pool:  # A bucket may hold thousands.
-        in_lines = set(itertools.compress(plain, pool.map(formats.is_json_lines, (file.path for file in plain))))
+    in_lines = set(itertools.compress(plain, storage.each(formats.is_json_lines, (file.path for file in plain))))
     small: list[Span] = []
     size = 0
     for file in files:

@@ -120,10 +120,12 @@ def load_tokenizer(path: epath.PathLike) -> Tokenizer:
         if not (path / DESCRIPTION_FILE).exists():
             raise InputError(f"{path} holds no saved tokenizer. To use a SentencePiece model, name its file.")
         description = storage.read_versioned(path / DESCRIPTION_FILE, FORMAT_VERSION)
-        if description["kind"] == "hub":
+        if description.get("kind") == "hub":
             from lamda_jax.data.hub_tokenizer import PIPELINE_FILE, HubTokenizer
 
-            return HubTokenizer(storage.read_json(path / PIPELINE_FILE), **description["fields"])
+            pipeline = storage.read_json(path / PIPELINE_FILE)
+            with storage.interpreting(path / DESCRIPTION_FILE):
+                return HubTokenizer(pipeline, **description["fields"])
         path /= MODEL_FILE
     if not path.exists():
         raise InputError(f"The vocabulary {path} does not exist.")

@@ -60,7 +60,7 @@ def read_tokenizer(folder: epath.Path, model_fields: dict[str, Any]) -> Tokenize
     settings.pop("auto_map", None)  # The code that it names is neither run nor exported.
     template = settings.pop("chat_template", None)
     if (folder / TEMPLATE_FILE).exists():
-        template = (folder / TEMPLATE_FILE).read_bytes().decode("utf-8-sig")
+        template = storage.read_text(folder / TEMPLATE_FILE)
     generation = read_object(folder / GENERATION_FILE) or {
         name: value for name, value in model_fields.items() if name.endswith("_token_id") and value is not None
     }
@@ -90,6 +90,8 @@ def _resolved(
     ids = model_vocabulary(pipeline) | {content: token["id"] for content, token in added.items()}
 
     stops = end_ids(generation)
+    if any(type(token) is not int for token in stops):
+        raise InputError(f"eos_token_id must be a whole number or a list of them, not {generation['eos_token_id']!r}.")
     named = {name: _content(settings[name]) for name in NAMED_TOKENS if settings.get(name)}
     if "eos_token" not in named:
         if not (ends := [content for content, token in ids.items() if token in stops[:1]]):

@@ -3,7 +3,6 @@
 With Orbax, its default, T5X puts the same arrays under `state/`, inside one OCDBT store.
 """
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -66,7 +65,7 @@ def open_parameters(checkpoint: epath.Path) -> dict[str, Tensor]:
     """The tensors under `target`, by dotted name. Paths written inside the checkpoint are not followed."""
     root = checkpoint / "state" if (checkpoint / "state").is_dir() else checkpoint
     if (root / "manifest.ocdbt").exists():
-        store = {"driver": "ocdbt", "base": _store(root)}
+        store = {"driver": "ocdbt", "base": storage.kvstore(root)}
         try:
             keys = tensorstore.KvStore.open(store).result().list().result()
         except ValueError as error:
@@ -74,7 +73,7 @@ def open_parameters(checkpoint: epath.Path) -> dict[str, Tensor]:
         names = {key.decode().partition("/")[0] for key in keys}
         stores = {name: store | {"path": f"{name}/"} for name in names}
     else:
-        stores = {child.name: _store(child) for child in root.iterdir()}
+        stores = {child.name: storage.kvstore(child) for child in root.iterdir()}
     # All are opened at once, since on object storage each takes a round trip.
     opening = {
         name: tensorstore.open({"driver": "zarr", "kvstore": store, "fill_missing_data_reads": False}, read=True)
@@ -84,12 +83,8 @@ def open_parameters(checkpoint: epath.Path) -> dict[str, Tensor]:
     return _inline(root / TREE_FILE) | {name: _tensor(array, root / name) for name, array in opening.items()}
 
 
-def _store(folder: epath.Path) -> Any:
-    return f"{folder}/" if storage.is_remote(folder) else {"driver": "file", "path": f"{os.fspath(folder)}/"}
-
-
 def _damaged(path: epath.Path, error: Exception) -> InputError:
-    return InputError(f"{path} is incomplete or damaged: {str(error).partition(' [')[0]}")
+    return InputError(f"{path} is incomplete or damaged: {storage.tensorstore_cause(error)}")
 
 
 def _tensor(opening: tensorstore.Future, path: epath.Path) -> Tensor:
@@ -143,10 +138,10 @@ def write_array(checkpoint: epath.Path, name: str, value: np.ndarray) -> dict[st
     }
     spec = {"driver": "zarr", "dtype": "float32", "metadata": metadata}
     try:
-        array = tensorstore.open(spec | {"kvstore": _store(checkpoint / name)}, create=True).result()
+        array = tensorstore.open(spec | {"kvstore": storage.kvstore(checkpoint / name)}, create=True).result()
         array.write(value.astype(np.float32, copy=False)).result()
     except ValueError as error:  # TensorStore's name for every failure.
-        raise OSError(str(error).partition(" [")[0]) from error
+        raise OSError(storage.tensorstore_cause(error)) from error
     return spec | {"kvstore": {"driver": "file", "path": f"{name}/"}}
 
 

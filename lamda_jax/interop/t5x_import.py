@@ -128,8 +128,9 @@ class _Inert(config_parser.ParserDelegate):
 
 def _bindings(path: epath.Path) -> dict[str, Any]:
     """A gin file's values by `Class.argument`, with macros filled in."""
+    text = storage.read_text(path)
     try:
-        parsed = list(config_parser.ConfigParser(path.read_bytes().decode("utf-8-sig"), _Inert()))
+        parsed = list(config_parser.ConfigParser(text, _Inert()))
     except (SyntaxError, ValueError, tokenize.TokenError) as error:
         raise InputError(f"{path} is not a gin file: {error}") from None
     statements = [one for one in parsed if isinstance(one, config_parser.BindingStatement)]

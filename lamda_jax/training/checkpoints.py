@@ -13,13 +13,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import orbax.checkpoint as ocp
+from etils import epy
 
-from lamda_jax import hosts
+from lamda_jax import hosts, storage
 from lamda_jax.errors import InputError, RunError
 from lamda_jax.run_folder import RunFolder
 from lamda_jax.training.keeping import Keep, Shelf
 from lamda_jax.training.step import TrainState
+
+with epy.lazy_imports():  # Every command that reads gin imports this module, and few of them save or restore.
+    import orbax.checkpoint as ocp
 
 _PASSING = re.compile(
     r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED|PERMISSION_DENIED|UNAUTHENTICATED|RESOURCE_EXHAUSTED):"
@@ -28,7 +31,7 @@ _PASSING = re.compile(
 logger = logging.getLogger(__name__)
 
 
-def _chunked(name: str) -> ocp.SaveArgs:
+def _chunked(name: str) -> "ocp.SaveArgs":
     """A stack is cut into its layers, so that one can be read without the rest."""
     return ocp.SaveArgs(chunk_byte_size=16 << 20, shard_axes=(0,) if name.startswith("layers.") else ())
 
@@ -77,7 +80,7 @@ def restore(folder: RunFolder, step: int, abstract: TrainState) -> TrainState:
                 found[item] = handler.restore(path / item, args=wanted)
     except Exception as error:  # Orbax raises a plain Exception for a damaged array.
         kind = RunError if _is_passing(error) else InputError
-        failure = kind(f"Cannot restore {path}: {_cause(error)}")
+        failure = kind(f"Cannot restore {path}: {storage.tensorstore_cause(error)}")
     if failure := next(filter(None, hosts.from_each(failure)), None):
         raise failure
     leaves = [found["state"][name] for name in items["state"]]
@@ -135,11 +138,6 @@ def _is_passing(error: BaseException | None) -> bool:
     is_system = isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError)
     is_remote = type(error).__module__.startswith(("gcsfs", "aiohttp", "google"))
     return is_system or is_remote or bool(_PASSING.search(str(error))) or _is_passing(error.__cause__)
-
-
-def _cause(error: BaseException) -> str:
-    """Without the specification and the source lines that TensorStore appends."""
-    return str(error).partition(" [")[0].rstrip(".")
 
 
 class Saver:
@@ -205,7 +203,8 @@ class Saver:
         try:
             yield
         except Exception as error:
-            raise RunError(f"Saving a checkpoint failed: {_cause(error)}. {what_is_kept(self._folder)}") from error
+            cause = storage.tensorstore_cause(error)
+            raise RunError(f"Saving a checkpoint failed: {cause}. {what_is_kept(self._folder)}") from error
 
 
 def what_is_kept(folder: RunFolder) -> str:

@@ -201,6 +201,19 @@ def test_a_damaged_folder(folder, name, damage, cause):
         read_hf(folder)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("generation_config.json", b'{"eos_token_id": ["2"]}', "eos_token_id must be a whole number"),
+        ("chat_template.jinja", "{{ messages }}".encode("utf-16"), "chat_template.jinja is not UTF-8"),
+    ],
+)
+def test_a_file_that_was_edited_by_hand(folder, name, content, cause):
+    (folder / name).write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_hf(folder)
+
+
 def test_a_missing_shard(saved, tmp_path):
     shard = min(shutil.copytree(saved / "llama3", tmp_path / "model").glob("model-*"))
     shard.unlink()

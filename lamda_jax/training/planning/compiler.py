@@ -8,7 +8,7 @@ import jax
 from jax.experimental import topologies
 
 from lamda_jax.data.batch import Batch
-from lamda_jax.errors import InputError, RunError
+from lamda_jax.errors import InputError, RunError, first_line
 from lamda_jax.model.sharding import sharding
 from lamda_jax.training.planning.placement import Placement, learner_on
 
@@ -42,7 +42,7 @@ def ask_compiler(on: Placement) -> Compiled:
     try:
         return bytes_of(lowered(on, _tpu_devices(on)).compile())
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in (cause := str(error).partition("\n")[0]):
+        if "RESOURCE_EXHAUSTED" not in (cause := first_line(error)):
             raise RunError(f"The TPU compiler failed: {error}") from None
         return Compiled(refusal=cause)
 
