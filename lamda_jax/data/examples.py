@@ -1,11 +1,12 @@
 """Rows of prompts, responses, text or dialogs, as tokens."""
 
-import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.records import Record, messages_of, text_of
 from lamda_jax.data.tokenizer import Example, Message, Tokenizer, scoring_last
 from lamda_jax.errors import InputError
@@ -27,7 +28,16 @@ def as_records(rows: Iterable[Row], text_as: str) -> list[Record]:
 
 
 def has(record: Record, column: str) -> bool:
-    return record.fields.get(column) is not None
+    """Null is no value, nor is pandas' NaN, nor a table's empty cell in the place of a list."""
+    value = record.fields.get(column)
+    if isinstance(value, str):
+        return bool(value) or column not in ("messages", "tokens")
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
+def _is_filled(record: Record, column: str) -> bool:
+    """In a table of several kinds of row, the columns of the other kinds are empty cells."""
+    return has(record, column) and not (isinstance(value := record.fields[column], str) and not value)
 
 
 def prompt_tokens(record: Record, tokenizer: Tokenizer | None, vocab_size: int) -> list[int]:
@@ -44,7 +54,7 @@ def prompt_tokens(record: Record, tokenizer: Tokenizer | None, vocab_size: int) 
 def scored_example(record: Record, tokenizer: Tokenizer | None, vocab_size: int) -> Example:
     """Scores a `response` after `prompt`; a dialog's last reply with its end of turn; all of `text` or `tokens`."""
     column = one_of(record, ("messages", "prompt", "tokens"), ("text",))
-    if column in ("tokens", "text") and has(record, "response"):
+    if column in ("tokens", "text") and _is_filled(record, "response"):
         raise record.error(f"a response follows a prompt or messages, and the row has {column} instead.")
     if column == "tokens":
         tokens = _given_tokens(record, vocab_size)
@@ -63,7 +73,7 @@ def scored_example(record: Record, tokenizer: Tokenizer | None, vocab_size: int)
 def dialog_of(record: Record, drop_unanswered: bool = False) -> list[Message]:
     """`messages`, with `response` as one more turn if the row has one. The last turn is the assistant's."""
     messages = messages_of(record)
-    if has(record, "response"):
+    if (_is_filled if messages[-1]["role"] == "assistant" else has)(record, "response"):
         messages = [*messages, Message(role="assistant", content=text_of(record, "response"))]
     while drop_unanswered and len(messages) > 1 and messages[-1]["role"] != "assistant":
         messages.pop()
@@ -74,18 +84,21 @@ def dialog_of(record: Record, drop_unanswered: bool = False) -> list[Message]:
 
 def one_of(record: Record, *choices: Sequence[str]) -> str:
     """The one column that the row has, from the first of `choices` of which it has any."""
+    known = [column for columns in choices for column in columns]
+    given = [column for column in known if _is_filled(record, column)]
+    if not given or (_is_filled(record, "response") and "messages" not in given):  # An empty text is meant.
+        given = [column for column in known if has(record, column)]
     for columns in choices:
-        found = [column for column in columns if has(record, column)]
+        found = [column for column in columns if column in given]
         if found == ["messages", "prompt"] and _prompt_is_in_messages(record):
             return "messages"
         if len(found) > 1:
             raise record.error(f"the row has both {found[0]} and {found[1]}. Keep the one that is meant.")
         if found:
             return found[0]
-    wanted = ", ".join(column for columns in choices for column in columns)
     present = ", ".join(column + " (null)" * (not has(record, column)) for column in record.fields)
     raise record.error(
-        f"the row needs one of the columns {wanted}. It has: {present or 'none'}. "
+        f"the row needs one of the columns {', '.join(known)}. It has: {present or 'none'}. "
         "Map other names with --column, or when tuning with COLUMNS."
     )
 
@@ -97,9 +110,7 @@ def _prompt_is_in_messages(record: Record) -> bool:
 
 
 def _given_tokens(record: Record, vocab_size: int) -> list[int]:
-    if isinstance(tokens := record.fields["tokens"], str):  # A table's cell.
-        with suppress(ValueError, RecursionError):
-            tokens = json.loads(tokens)
+    tokens = unpacked(record.fields["tokens"])
     if isinstance(tokens, str | Mapping) or not isinstance(tokens, Iterable) or not (tokens := list(tokens)):
         raise record.error("tokens must be a list of one or more ids.")
     for token in tokens:

@@ -1,15 +1,13 @@
-"""The rows of one file, format by format. Each reader yields a row's number and its value."""
+"""The rows of one file of text, JSON or Parquet. Each reader yields a row's number and its value."""
 
-import collections
 import contextlib
-import csv
 import gzip
 import io
 import itertools
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from etils import epath
@@ -22,7 +20,6 @@ Rows = Iterator[tuple[int, Any]]
 
 LONGEST_ROW = 1 << 28
 _BLOCK = 1 << 20
-_TITLE_ROWS = 20
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -48,7 +45,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _opened_text(path: str) -> Iterator[IO[str]]:
+def opened_text(path: str) -> Iterator[IO[str]]:
     with _opened(path) as stream:
         try:
             yield io.TextIOWrapper(stream, encoding="utf-8-sig")
@@ -72,7 +69,7 @@ def _too_long(path: str, number: int) -> InputError:
     return InputError(f"{path}, row {number}: the row is longer than {LONGEST_ROW >> 20} MB.")
 
 
-def _lines(stream: IO[str], path: str) -> Iterator[str]:
+def lines_of(stream: IO[str], path: str) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: stream.readline(LONGEST_ROW), ""), 1):
         if len(line) == LONGEST_ROW:
             raise _too_long(path, number)
@@ -80,18 +77,18 @@ def _lines(stream: IO[str], path: str) -> Iterator[str]:
 
 
 def text_lines(path: str) -> Rows:
-    with _opened_text(path) as stream:
-        for number, line in enumerate(_lines(stream, path), 1):
-            if line.strip():
-                yield number, line.removesuffix("\n")
+    with opened_text(path) as stream:
+        for number, line in enumerate(lines_of(stream, path), 1):
+            if (text := line.removeprefix("\ufeff").removesuffix("\n")).strip():  # Joined files have a mark each.
+                yield number, text
 
 
 def text_sections(path: str, size: int) -> Rows:
     """A section ends at a blank line after `size` characters, or at any line's end after twice that."""
-    with _opened_text(path) as stream:
+    with opened_text(path) as stream:
         lines: list[str] = []
         first, length = 1, 0
-        for number, line in enumerate(_lines(stream, path), 1):
+        for number, line in enumerate(lines_of(stream, path), 1):
             lines.append(line)
             length += len(line)
             if length >= (size if line.isspace() else 2 * size):
@@ -149,7 +146,7 @@ def _broken_json(path: str, number: int, error: Exception) -> InputError:
 def json_values(path: str) -> Rows:
     """The items of an array, or values that follow one another, without holding the file in memory."""
     decode = json.JSONDecoder().raw_decode
-    with _opened_text(path) as stream:
+    with opened_text(path) as stream:
         text, at = "", 0
 
         def peek() -> str:
@@ -186,76 +183,6 @@ def json_values(path: str) -> Rows:
         at += in_array
         if peek():
             raise InputError(f"{path}: not valid JSON: more follows the end of the array.")
-
-
-def table_rows(path: str, separator: str, known: Collection[str]) -> Rows:
-    """CSV or TSV, numbered as a spreadsheet shows it. A column called one of `known` marks the header."""
-    csv.field_size_limit(LONGEST_ROW)
-    with _opened_text(path) as stream:
-        head = list(itertools.islice(_lines(stream, path), 5 * _TITLE_ROWS))
-    separator, skipped = _find_header(head, separator, known)
-    # Programs write tab-separated text with its quotes as they are; spreadsheets quote as in CSV.
-    quoted = separator != "\t" or _is_well_quoted(path, separator)
-    names = "".join(head[skipped : skipped + 1]).split(separator)
-    spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])  # As in `text, label`.
-    rows = itertools.islice(_cells(path, separator, quoted, spaced), skipped, None)
-    number, header = next(rows, (0, []))
-    header = [name.strip() for name in header]
-    if twice := [name for name, count in collections.Counter(header).items() if name and count > 1]:
-        raise InputError(f"{path}, row {number}: two columns are called {twice[0]}.")
-    width = max((index + 1 for index, name in enumerate(header) if name), default=0)
-    for number, cells in rows:
-        if not "".join(cells).strip():
-            continue
-        if "".join(cells[len(header) :]).strip() or len(cells) < width:
-            raise InputError(
-                f"{path}, row {number}: {len(cells)} cell(s) under a header of {len(header)}. "
-                f"Put quotes around text that holds {separator!r} or a line break."
-            )
-        yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}
-
-
-def _cells(path: str, separator: str, quoted: bool, spaced: bool = False) -> Iterator[tuple[int, list[str]]]:
-    with _opened_text(path) as stream:
-        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        number = 0
-        try:
-            reader = csv.reader(
-                _lines(stream, path), delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True
-            )
-            for number, cells in enumerate(reader, 1):
-                yield number, cells
-        except csv.Error as error:
-            raise InputError(f"{path}, row {number + 1}: a quote is out of place ({error}).") from None
-
-
-def _is_well_quoted(path: str, separator: str) -> bool:
-    try:
-        collections.deque(_cells(path, separator, quoted=True), maxlen=0)
-    except InputError:
-        return False
-    return True
-
-
-def _find_header(head: list[str], usual: str, known: Collection[str]) -> tuple[str, int]:
-    """The separator, and how many rows stand above the header.
-
-    The header is the first row that has a known name, or that fills the columns of the rows below as a title
-    does not. A known name at the top, or after a blank row, settles it.
-    """
-    best: tuple[tuple[int, ...], str, int] = ((), usual, 0)
-    for separator in dict.fromkeys([usual, ",", ";", "\t", "|"]):
-        rows = list(csv.reader(head, delimiter=separator))
-        names = [[cell.strip().lower() for cell in cells if cell.strip()] for cells in rows]
-        filled = [index for index in range(len(rows)) if names[index]]
-        for index in filled[:_TITLE_ROWS]:
-            width, below = len(rows[index]), [len(rows[other]) for other in filled if other > index]
-            is_table = 2 * len(names[index]) > max(width, 2) and 2 * below.count(width) > len(below)
-            is_known = any(name in known for name in names[index])
-            is_settled = is_known and index - 1 not in filled
-            if (rank := (is_settled, is_known or is_table, -index, is_known, is_table)) > best[0]:
-                best = rank, separator, index
-    return best[1:]
 
 
 def parquet_rows(path: str, part: Part) -> Rows:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from lamda_jax.data import catalogs, files, formats
+from lamda_jax.data import catalogs, files, formats, tables
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.files import File
 from lamda_jax.data.formats import Part, Rows
 from lamda_jax.data.tokenizer import Message
@@ -90,7 +91,7 @@ class Reader:
             case "json":
                 return part.of(_unwrapped(formats.json_values(file.path), known))
             case "csv" | "tsv" as table:
-                return part.of(formats.table_rows(file.path, "," if table == "csv" else "\t", known))
+                return part.of(tables.table_rows(file.path, "," if table == "csv" else "\t", known))
             case "parquet":
                 return formats.parquet_rows(file.path, part)
             case "lines":
@@ -175,12 +176,8 @@ def text_of(record: Record, field: str = "text") -> str:
 
 def messages_of(record: Record, field: str = "messages") -> list[Message]:
     """Turns with `role` and `content`, or ShareGPT's `from` and `value`, or strings from the user first."""
-    turns = record.field(field)
-    if isinstance(turns, str):  # A table's cell.
-        try:
-            turns = json.loads(turns)
-        except (ValueError, RecursionError):
-            raise record.error(f"{field} must be a list of turns in JSON, not {_shown(turns)}.") from None
+    if isinstance(turns := unpacked(record.field(field)), str):
+        raise record.error(f"{field} must be a list of turns in JSON, not {_shown(turns)}.")
     if isinstance(turns, dict) and all(isinstance(column, list) for column in turns.values()):
         turns = [dict(zip(turns, row, strict=True)) for row in itertools.zip_longest(*turns.values())]  # TFDS
     if not isinstance(turns, list) or not turns:

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -109,6 +110,16 @@ def test_no_rows_is_not_an_error(tmp_path, name, content):
     assert fields(saved(tmp_path, name, content)) == []
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.jsonl", JSON_LINES), ("a.csv", table(",")), ("quoted.csv", '"text","n"\n"a","1"\n'), ("a.txt", "one\ntwo\n")],
+)
+def test_files_joined_end_to_end_give_the_rows_of_each(tmp_path, name, content, mark):
+    once = fields(saved(tmp_path, name, content), lines=True)
+    assert once and fields(saved(tmp_path, name, (mark + content) * 2), lines=True) == once * 2
+
+
 def test_a_space_after_each_separator_is_not_text(tmp_path):
     assert fields(saved(tmp_path, "a.csv", 'n, text\n1, "a, b"\n')) == [{"n": "1", "text": "a, b"}]
 
@@ -172,6 +183,8 @@ DIALOG = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "H
     [
         DIALOG,
         json.dumps(DIALOG),
+        str(DIALOG),  # A cell as pandas writes it,
+        str(np.array(DIALOG)),  # and as datasets does.
         ["Hi", "Héllo"],
         [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Héllo"}],
         [{"Role": "User", "Content": [{"type": "text", "text": "Hi"}]}, DIALOG[1] | {"name": "x"}],
