@@ -10,6 +10,8 @@ from lamda_jax.data.tokenizer import Tokenizer
 from lamda_jax.model.config import ModelConfig
 
 Index = tuple[slice, ...]
+Check = Callable[[ModelConfig, Tokenizer | None], object]
+"""Raises if a model will not do for the work at hand. It is called before any weight is fetched."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import logging
 import sys
+from collections.abc import Callable
 
 import jax
 from tqdm import tqdm
@@ -14,7 +15,7 @@ from lamda_jax.cli.models import given, load_model, stored_model
 from lamda_jax.cli.output import emit, write
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.errors import InputError
-from lamda_jax.language_model import Decoding, Requests
+from lamda_jax.language_model import Decoding, LanguageModel, Requests
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +25,14 @@ def generate(options: argparse.Namespace) -> None:
     Decoding(**decoding)  # Refuses a bad option before the model is read.
     if options.stream and options.json:
         raise InputError("--stream prints text as it comes, and cannot be combined with --json.")
-    records, stored = _rows(options), stored_model(options)
-    requests = Requests(stored.config, stored.tokenizer)
-    checked = requests.options(decoding, options.stream)
-    for record in records:  # Tokenizing twice costs little beside reading the weights for a row that is bad.
-        requests.prompt(record, checked)
-    model = load_model(options, stored)
+    records = _rows(options)
+
+    def tokens(requests: Requests) -> int:
+        checked = requests.options(decoding, options.stream)
+        new = max(checked.samples, checked.beams) * checked.max_new_tokens
+        return sum(len(requests.prompt(record, checked)[0]) + new for record in records)
+
+    model = _model_for(options, tokens)
     if options.stream:
         for index, record in enumerate(records):
             write(_heading(record.where, len(records)))
@@ -50,10 +53,8 @@ def generate(options: argparse.Namespace) -> None:
 
 
 def score(options: argparse.Namespace) -> None:
-    records, stored = _rows(options), stored_model(options)
-    for record in records:
-        Requests(stored.config, stored.tokenizer).example(record)
-    model = load_model(options, stored)
+    records = _rows(options)
+    model = _model_for(options, lambda requests: sum(len(requests.example(record).tokens) for record in records))
     with _progress(records) as bar:
         scores = model.score(records, bar.update)
     for one in scores:
@@ -62,6 +63,13 @@ def score(options: argparse.Namespace) -> None:
             dataclasses.asdict(one),
             f"{one.logprob:.4f}\t{len(one.token_logprobs)} tokens" + "\tgreedy" * one.is_greedy,
         )
+
+
+def _model_for(options: argparse.Namespace, tokens: Callable[[Requests], int]) -> LanguageModel:
+    """Counting the rows' tokens checks them. Tokenizing twice costs little beside fetching weights for a bad row."""
+    counted = []
+    stored = stored_model(options, lambda config, tokenizer: counted.append(tokens(Requests(config, tokenizer))))
+    return load_model(options, stored, *counted)
 
 
 def _rows(options: argparse.Namespace) -> list[Record]:

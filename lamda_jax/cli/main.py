@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import io
 import logging
@@ -22,8 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(encoding="utf-8")
         _import_user_code(options.imports)
         module, function = options.handler.split(":")
-        with _other_hosts(options):
-            getattr(importlib.import_module(f"lamda_jax.cli.{module}"), function)(options)
+        with contextlib.ExitStack() as stack:
+            with _kept_for_good() if argv is None and not options.imports else contextlib.nullcontext():
+                stack.enter_context(_other_hosts(options))
+                handler = getattr(importlib.import_module(f"lamda_jax.cli.{module}"), function)
+            handler(options)
     except BrokenPipeError as error:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return exit_code(error)
@@ -53,6 +57,20 @@ def _parse(words: list[str]) -> argparse.Namespace:
         bindings.append(f"Run.profile_steps={steps}")
     options.bindings = bindings
     return options
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Hides what is imported from the garbage collector, whose passes over JAX's modules take most of a second.
+
+    What exists by then is not finalised at exit, so this is only for a process that holds nobody else's open files.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager

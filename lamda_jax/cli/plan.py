@@ -5,8 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-
+from lamda_jax.cli.devices import leave_accelerators_free
 from lamda_jax.cli.output import emit
 from lamda_jax.configuration import configure_plan
 from lamda_jax.training.planning import plan as planning
@@ -17,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def plan(options: argparse.Namespace) -> None:
-    jax.config.update("jax_platforms", "cpu")  # Beside a run, it must not take the accelerators.
+    leave_accelerators_free()
     found = planning.plan(*configure_plan(options.gin_file, options.bindings), compile=options.compile).to_json()
     emit(options, found, "\n".join([*_setting(found), "", *_memory(found), "", *_time(found)]))
     if found["utilisation"] > found["highest_utilisation"]:

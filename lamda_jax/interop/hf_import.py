@@ -12,7 +12,7 @@ from lamda_jax import storage
 from lamda_jax.data.hub_tokenizer import PIPELINE_FILE, HubTokenizer
 from lamda_jax.data.sentencepiece_tokenizer import MODEL_FILE
 from lamda_jax.data.tokenizer import DESCRIPTION_FILE
-from lamda_jax.errors import InputError
+from lamda_jax.errors import InputError, first_line
 from lamda_jax.interop import hf_tokenizer_import
 from lamda_jax.interop.abilities import ABILITIES_FILE, with_abilities
 from lamda_jax.interop.hf_config import CONFIG_FILE, GENERATION_FILE, HF_LAYOUT, config_from_hf, output_biases
@@ -20,7 +20,7 @@ from lamda_jax.interop.hf_tokenizer_import import read_object, read_tokenizer
 from lamda_jax.interop.layout import Tensor, check_vocabulary, stacking_reader
 from lamda_jax.interop.safetensors_files import INDEX_FILE, SINGLE_FILE, open_tensors
 from lamda_jax.model.config import ModelConfig
-from lamda_jax.stored import StoredModel
+from lamda_jax.stored import Check, StoredModel
 
 _SMALL_FILES = [
     CONFIG_FILE,
@@ -42,8 +42,8 @@ def is_hub_name(model: epath.PathLike) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)) and not epath.Path(name).parent.exists()
 
 
-def read_hf(model: epath.PathLike) -> StoredModel:
-    """Opens a folder or a hub name. Weights are fetched only once the config and tokenizer are accepted."""
+def read_hf(model: epath.PathLike, check: Check = lambda config, tokenizer: None) -> StoredModel:
+    """Opens a folder or a hub name. Weights are fetched only once `check` has passed the rest."""
     origin, on_hub = os.fspath(model), is_hub_name(model)
     folder = download(origin, _SMALL_FILES) if on_hub else storage.absolute(model)
     if not folder.is_dir():
@@ -61,6 +61,7 @@ def read_hf(model: epath.PathLike) -> StoredModel:
     if isinstance(tokenizer, HubTokenizer) and config.rotary:
         _check_same_model(tokenizer, config, origin)
 
+    check(config, tokenizer)
     files = _weight_files(folder)
     if on_hub:
         download(origin, files, revision=folder.name)
@@ -94,7 +95,7 @@ def download(name: str, files: list[str], revision: str | None = None, repo_type
     except errors.GatedRepoError:
         raise InputError(f"{name} is gated. Accept its licence on its hub page, then run `hf auth login`.") from None
     except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise InputError(f"{name} is not a folder here, and the Hugging Face Hub did not give it: {cause}") from None
 
 

@@ -1,12 +1,15 @@
 import dataclasses
 import json
+import subprocess
 import sys
 
 import pytest
+from etils import epath
 
 import lamda_jax
 from lamda_jax.cli import models
 from lamda_jax.cli.main import main
+from lamda_jax.interop import hf_import
 from lamda_jax.interop.hf_export import export_hf
 from tests.data.corpora import write_rows
 from tests.data.vocabularies import DIALOG, own
@@ -101,6 +104,34 @@ def test_bad_flags_are_refused_before_loading(lamda, tmp_path, monkeypatch, flag
     monkeypatch.delattr(models, "load")
     code, out, err = lamda("generate", write_rows(tmp_path / "rows.jsonl", PROMPTS), *flags)
     assert (code, out) == (2, "") and cause in err
+
+
+@pytest.mark.parametrize("command", ["generate", "score"])
+def test_a_hub_models_weights_are_not_fetched_for_a_bad_row(folder, tmp_path, monkeypatch, command):
+    fetched = []
+    monkeypatch.setattr(hf_import, "download", lambda _, files, **__: fetched.extend(files) or epath.Path(folder))
+    assert main([command, "owner/name", write_rows(tmp_path / "rows.jsonl", [{"question": "Why?"}])]) == 2
+    assert "config.json" in fetched and "model.safetensors" not in fetched
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"), [([], 1024), (["--beams=8"], 4096), (["--samples=32"], None), (["--cache-tokens=300"], 300)]
+)
+def test_only_a_small_job_gets_a_small_cache(lamda, tmp_path, monkeypatch, flags, size):
+    monkeypatch.setattr(models, "load", lambda model, **options: sys.exit(options["cache_tokens"]))
+    with pytest.raises(SystemExit) as asked:
+        lamda("generate", write_rows(tmp_path / "rows.jsonl", ["the end"]), *flags)
+    assert asked.value.code == size
+
+
+def test_commands_import_only_what_they_use():
+    code = """
+import sys
+for command, unused in ("export", "flax"), ("inference", "orbax"), ("plan", "orbax"), ("training", "tensorflow"):
+    __import__(f"lamda_jax.cli.{command}")
+    assert unused not in sys.modules, command
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 HOST = """
