@@ -12,7 +12,7 @@ from lamda_jax.demo import agent_data, corpus
 from lamda_jax.demo.correction import CORRECTOR, HELD_OUT_FILE, correct
 from lamda_jax.demo.folder import DemoFolder, demo_folder
 from lamda_jax.demo.runs import EXAMPLES, PRETRAINED, train, tuning_settings
-from lamda_jax.demo.unlearning import unlearn
+from lamda_jax.demo.unlearning import AUTHORS, UNLEARNING, unlearn
 from lamda_jax.dialog.agent import Agent
 from lamda_jax.dialog.dialog_model import DialogModel
 from lamda_jax.dialog.formats import user
@@ -26,6 +26,17 @@ CORPUS, EXPORTED, FINETUNED, AGENT = "corpus", "huggingface", "finetuned", "agen
 PRETRAINING_FILES = ("gin_configs/models/tiny.gin", "gin_configs/runs/pretrain.gin")
 VOCAB_SIZE = 1024  # The templates hold too few words for more.
 TRAIN_STEPS = 500
+MADE = {
+    CORPUS: "six sources of text",
+    EXAMPLES: "rows to tune on and to ask with. Templates made their ratings, and no person",
+    PRETRAINED: "a tiny LaMDA",
+    EXPORTED: "its export for transformers",
+    FINETUNED: "the same model, tuned to write postcards",
+    AGENT: "tuned to rate its replies and to consult tools",
+    CORRECTOR: "tuned to mend another writer's sentences",
+    AUTHORS: "invented authors, in TOFU's layout",
+    UNLEARNING: "models that know and have forgotten them, and report.html",
+}
 
 
 class Stage(NamedTuple):
@@ -54,6 +65,7 @@ def pretrain(folder: DemoFolder) -> str:
     settings = {
         "CORPUS_DIR": folder.path / CORPUS,
         "VOCAB_SIZE": VOCAB_SIZE,
+        "Corpus.workers": 1,  # Starting more takes longer than tokenising so little.
         "TRAIN_STEPS": TRAIN_STEPS,
         "Schedule.decay": "linear",
         "Schedule.decay_start": TRAIN_STEPS // 2,
@@ -137,28 +149,30 @@ def run_demo(out: epath.PathLike) -> Iterator[Stage]:
             began = time.perf_counter()
             yield Stage(stage.__name__, stage(folder), time.perf_counter() - began)
     seconds = time.perf_counter() - start
-    yield Stage("next_steps", _next_steps(folder, seconds), seconds)
+    made = f"In {seconds:.0f} seconds the demo made these in {folder.path}:"
+    lines = (f"  {name:12} {MADE[name]}" for name in folder.made)
+    yield Stage("next_steps", "\n".join(["", made, *lines, next_steps(out)]), seconds)
 
 
-def _next_steps(folder: DemoFolder, seconds: float) -> str:
-    gin_files = " ".join(f"--gin_file={file}" for file in PRETRAINING_FILES)
+def next_steps(out: epath.PathLike) -> str:
+    def at(*names: str) -> str:
+        return shlex.quote(str(epath.Path(out, *names)))
+
+    documents = f"--documents {at(EXAMPLES, 'prices.jsonl')}"
     return f"""
-In {seconds:.0f} seconds the demo made these in {folder.path}: {", ".join(folder.made)}.
-
-Talk to the agent:
-  lamda chat {shlex.quote(str(folder.path / AGENT))} --why \\
-    --documents {shlex.quote(str(folder.path / EXAMPLES / "prices.jsonl"))}
+Talk to the agent, and rate its replies, in a browser or a terminal. It knows only its towns and sums:
+  lamda serve {at(AGENT)} {documents} --ratings ratings.db
+  lamda chat {at(AGENT)} {documents} --why
 
 See whether the corrector is worth its tokens:
-  lamda correct eval {shlex.quote(str(folder.path / CORRECTOR))} \\
-    {shlex.quote(str(folder.path / EXAMPLES / HELD_OUT_FILE))}
+  lamda correct eval {at(CORRECTOR)} {at(EXAMPLES, HELD_OUT_FILE)}
 
-Ask the export a question, with the extra `torch` installed:
+Ask the export a question in Python, with the extra `torch` installed:
   from transformers import pipeline
-  chat = pipeline("text-generation", {str(folder.path / EXPORTED)!r}, trust_remote_code=True)
+  chat = pipeline("text-generation", {str(epath.Path(out, EXPORTED))!r}, trust_remote_code=True)
   print(chat([{{"role": "user", "content": {corpus.questions()[0]["prompt"]!r}}}]))
 
 Train a run of your own, then point CORPUS_DIR at your own text:
-  lamda train {gin_files} \\
-    --gin.CORPUS_DIR={shlex.quote(str(folder.path / CORPUS))} --gin.VOCAB_SIZE={VOCAB_SIZE} \\
+  lamda train {" ".join(f"--gin_file={file}" for file in PRETRAINING_FILES)} \\
+    --gin.CORPUS_DIR={at(CORPUS)} --gin.VOCAB_SIZE={VOCAB_SIZE} \\
     --gin.MODEL_DIR=runs/first --gin.TRAIN_STEPS={TRAIN_STEPS}"""
