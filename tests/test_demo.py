@@ -1,7 +1,9 @@
-"""The demo, run once. Its tiny models show that each ability is really learnt, and serve the commands' tests."""
+"""The demo, run once. Its tiny models show that each ability is really learnt, and serve the guides' tests."""
 
+import concurrent.futures
 import io
 import json
+import multiprocessing
 import shutil
 import sys
 
@@ -18,7 +20,8 @@ from lamda_jax.dialog.tools import Documents, build_toolset
 from lamda_jax.loading import open_model
 from lamda_jax.training.journal import read_metrics
 from tests.cli.test_train import lamda
-from tests.data.corpora import write_rows
+from tests.data.corpora import snapshot, write_rows
+from tests.guides.follow import GUIDES, follow
 from tests.hosts import on_two_hosts
 from tests.model.meshes import OneDevice
 
@@ -43,6 +46,13 @@ def demo(tmp_path_factory):
 def agent(demo):
     toolset = build_toolset(documents=Documents.of(agent_data.price_list()))
     return Agent(DialogModel.of(load(demo / "agent", mesh=OneDevice())), toolset, max_new_tokens=32)
+
+
+@pytest.fixture(scope="module")
+def reader():
+    """A process with one device, as a reader has, which keeps what the guides import and register."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield process
 
 
 def printed(capfd, *words):
@@ -145,6 +155,13 @@ def test_it_learns_the_authors_then_forgets_some_and_keeps_the_rest(demo):
     )
     assert before["forget_probability"] > 0.9 and after["forget_probability"] < 0.5
     assert after["retain_probability"] > 0.9 and after["model_utility"] > 0.8
+
+
+@pytest.mark.parametrize("page", GUIDES)
+def test_a_guide_works_and_leaves_the_demos_results_as_they_are(page, demo, reader, tmp_path):
+    before = snapshot(demo)
+    reader.submit(follow, page, demo, tmp_path).result(timeout=900)
+    assert snapshot(demo) == before
 
 
 def test_a_folder_that_the_demo_did_not_make_is_left_alone(tmp_path, capfd):
