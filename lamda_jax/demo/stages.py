@@ -1,6 +1,8 @@
 """The demo's stages. Each is a function in `STAGES` that takes the folder and says what it did and measured."""
 
 import shlex
+import shutil
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -28,7 +30,7 @@ VOCAB_SIZE = 1024  # The templates hold too few words for more.
 TRAIN_STEPS = 500
 MADE = {
     CORPUS: "six sources of text",
-    EXAMPLES: "rows to tune on and to ask with. Templates made their ratings, and no person",
+    EXAMPLES: "rows to tune on and to ask with. Their ratings come from templates, not from people",
     PRETRAINED: "a tiny LaMDA",
     EXPORTED: "its export for transformers",
     FINETUNED: "the same model, tuned to write postcards",
@@ -149,9 +151,11 @@ def run_demo(out: epath.PathLike) -> Iterator[Stage]:
             began = time.perf_counter()
             yield Stage(stage.__name__, stage(folder), time.perf_counter() - began)
     seconds = time.perf_counter() - start
-    made = f"In {seconds:.0f} seconds the demo made these in {folder.path}:"
-    lines = (f"  {name:12} {MADE[name]}" for name in folder.made)
-    yield Stage("next_steps", "\n".join(["", made, *lines, next_steps(out)]), seconds)
+    lines = [f"\nIn {seconds:.0f} seconds the demo made these in {folder.path}:"]
+    lines += [f"  {name:12} {MADE[name]}" for name in folder.made]
+    if not shutil.which("lamda"):  # As after `make demo`.
+        lines.append(f"\nPut lamda on your path:\n  export PATH={shlex.quote(sysconfig.get_path('scripts'))}:$PATH")
+    yield Stage("next_steps", "\n".join([*lines, next_steps(out)]), seconds)
 
 
 def next_steps(out: epath.PathLike) -> str:
@@ -160,7 +164,7 @@ def next_steps(out: epath.PathLike) -> str:
 
     documents = f"--documents {at(EXAMPLES, 'prices.jsonl')}"
     return f"""
-Talk to the agent, and rate its replies, in a browser or a terminal. It knows only its towns and sums:
+Talk to the agent, which knows only its towns and sums. The first needs the extra `serve`, and lets you rate it:
   lamda serve {at(AGENT)} {documents} --ratings ratings.db
   lamda chat {at(AGENT)} {documents} --why
 
@@ -175,4 +179,4 @@ Ask the export a question in Python, with the extra `torch` installed:
 Train a run of your own, then point CORPUS_DIR at your own text:
   lamda train {" ".join(f"--gin_file={file}" for file in PRETRAINING_FILES)} \\
     --gin.CORPUS_DIR={at(CORPUS)} --gin.VOCAB_SIZE={VOCAB_SIZE} \\
-    --gin.MODEL_DIR=runs/first --gin.TRAIN_STEPS={TRAIN_STEPS}"""
+    --gin.MODEL_DIR=runs/own --gin.TRAIN_STEPS={TRAIN_STEPS}"""
