@@ -3,14 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from etils import epath
 
 from lamda_jax.data.records import Record, messages_of, read_records
 from lamda_jax.data.tokenizer import Message
 from lamda_jax.dialog.formats import assistant, with_role
-from lamda_jax.dialog.rating_rows import parse_row, renamed
+from lamda_jax.dialog.rating_rows import identity, parse_row, renamed
 from lamda_jax.dialog.rating_sets import from_public_set
 from lamda_jax.dialog.rating_store import Reply
 from lamda_jax.errors import InputError
@@ -33,17 +33,18 @@ def read_replies(location: epath.PathLike, model: str | None = None) -> list[Rep
 
 def _replies(record: Record, model: str) -> Iterator[Reply]:
     if is_dialog := bool(record.fields.get("messages")) and not record.fields.get("reply"):
-        if not (places := _places_of_replies(turns := messages_of(record))):
+        if not (places := _places_of_replies(given := messages_of(record))):
             return
-        record = record._replace(fields=record.fields | {"messages": turns[: places[-1] + 1]})
-    elif record.fields.keys().isdisjoint(["messages", "reply"]):
+        record = record._replace(fields=record.fields | {"messages": given[: places[-1] + 1]})
+    elif not ("messages" in record.fields or record.fields.keys() >= {"context", "reply"}):
         raise record.error(f"the row needs messages, or a context and a reply. It has: {', '.join(record.fields)}.")
     row = parse_row(record)
     role, turns = with_role([*row.context, assistant(row.reply)], ())
     if len(turns) > MOST_TURNS:
         raise record.error(f"the dialog has {len(turns):,} turns, and one to be rated has at most {MOST_TURNS}.")
     if is_dialog and not row.raters:
-        dialog = row.dialog or "dialog-" + hashlib.sha256(json.dumps([role, turns]).encode()).hexdigest()[:12]
+        digest = hashlib.sha256(json.dumps(identity("", row.context, row.reply)).encode()).hexdigest()
+        dialog = row.dialog or f"dialog-{digest[:12]}"
         places = _places_of_replies(turns)
     else:
         dialog, places = row.dialog, [len(turns) - 1]
@@ -52,5 +53,5 @@ def _replies(record: Record, model: str) -> Iterator[Reply]:
             yield Reply(row.model or model, dialog, role, turns[:at], text)
 
 
-def _places_of_replies(turns: list[Message]) -> list[int]:
+def _places_of_replies(turns: Sequence[Message]) -> list[int]:
     return [at for at in range(1, len(turns)) if (turns[at - 1]["role"], turns[at]["role"]) == ("user", "assistant")]

@@ -207,7 +207,10 @@ def test_a_files_replies_are_queued_once(store, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [({"text": "Hi"}, "row 2: the row needs messages"), ({"messages": ["a", "b"] * 101}, "row 2: the dialog has 202")],
+    [
+        ({"question": "Q", "reply": "A"}, "row 2: the row needs messages"),
+        ({"messages": ["a", "b"] * 101}, "row 2: the dialog has 202"),
+    ],
 )
 def test_a_bad_file_queues_nothing(tmp_path, capsys, row, message):
     (tmp_path / "dialogs.jsonl").write_text(json.dumps({"messages": ["Q", "A"]}) + "\n" + json.dumps(row))
