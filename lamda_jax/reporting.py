@@ -1,7 +1,8 @@
-"""What all reports need: names that stay text, and files that replace only an earlier report."""
+"""What all reports need: names that stay text, tables, and files that replace only an earlier report."""
 
+import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from etils import epath
@@ -23,6 +24,27 @@ def shortened(name: str, longest: int) -> str:
     """Without its middle, since paths and checkpoints differ at their ends."""
     name, half = printable(name), longest // 2
     return name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def aligned(table: Iterable[Sequence[str]], justify: Callable[[str, int], str] = str.ljust) -> list[str]:
+    """A table's lines for a terminal. The first column holds names, which stand to the left whatever the rest do."""
+    rows = [[printable(text) for text in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(justify, cells, widths[1:])]).rstrip() for name, *cells in rows]
+
+
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_spreadsheet_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _spreadsheet_cell(value: Any) -> Any:
+    """A quote keeps text from being read as a formula, also where a spreadsheet splits cells at semicolons."""
+    if not isinstance(value, str):
+        return None if value != value else value
+    parts = printable(value).split(";")
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part for part in parts)
 
 
 def replaceable(location: epath.PathLike, mark: str, kind: str) -> epath.Path:

@@ -1,11 +1,62 @@
 """Other people's models, which transformers reads from a folder or the hub. No code of a model's is run."""
 
+import dataclasses
 import importlib
 import pathlib
 from collections.abc import Sequence
 from typing import Any
 
-from lamda_jax.errors import InputError
+from lamda_jax.errors import InputError, first_line
+
+_WINDOW, _BATCH_TOKENS = 512, 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class TextClassifier:
+    """A long text is read in overlapping windows."""
+
+    model: Any
+    tokenizer: Any
+    label: int
+    """The number of the one that its user asked for."""
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.model.config.problem_type == "multi_label_classification" or self.model.config.num_labels == 1
+
+    def highest(self, texts: Sequence[str], claims: Sequence[str] | None = None, *, overlap: int) -> list[list[float]]:
+        """Each label's highest probability in any window of each text. A text's claim is read whole with each."""
+        import torch
+
+        windows, owners = self._windows(texts, claims, overlap) if texts else ([], [])
+        order = sorted(range(len(windows)), key=lambda at: -len(windows[at]["input_ids"]))  # Less padding.
+        highest, start = torch.zeros(len(texts), self.model.config.num_labels), 0
+        while start < len(order):
+            batch = order[start : start + max(1, _BATCH_TOKENS // len(windows[order[start]]["input_ids"]))]
+            with torch.no_grad():
+                logits = self.model(**self.tokenizer.pad([windows[at] for at in batch], return_tensors="pt")).logits
+            for at, row in zip(batch, logits.sigmoid() if self.is_multi_label else logits.softmax(-1), strict=True):
+                highest[owners[at]] = highest[owners[at]].maximum(row)
+            start += len(batch)
+        return highest.tolist()
+
+    def _windows(
+        self, texts: Sequence[str], claims: Sequence[str] | None, overlap: int
+    ) -> tuple[list[dict[str, list[int]]], list[int]]:
+        """With the text that each is from."""
+        positions = getattr(self.model.config, "max_position_embeddings", _WINDOW)
+        length = min(_WINDOW, self.tokenizer.model_max_length, positions)
+        encoded = self.tokenizer(
+            list(texts),
+            claims and list(claims),
+            truncation="only_first",
+            max_length=length,
+            stride=min(overlap, length // 4),
+            return_overflowing_tokens=True,
+        )
+        names = [name for name in self.tokenizer.model_input_names if name in encoded]
+        owners = encoded["overflow_to_sample_mapping"]
+        return [{name: encoded[name][at] for name in names} for at in range(len(owners))], owners
 
 
 def require_extra(what: str, *more: str) -> None:
@@ -26,7 +77,7 @@ def load_part(auto_class: str, name: str, what: str, **options: Any) -> Any:
     try:
         return getattr(transformers, auto_class).from_pretrained(where, trust_remote_code=False, **options)
     except (OSError, ValueError, ImportError) as error:
-        raise _refusal(name, what, str(error).strip().partition("\n")[0]) from None
+        raise _refusal(name, what, first_line(error)) from None
 
 
 def load_classifier(name: str, what: str, wanted: Sequence[str]) -> tuple[Any, Any, int]:

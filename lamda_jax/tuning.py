@@ -17,7 +17,7 @@ from lamda_jax.training.loop import Trainer
 from lamda_jax.training.objective import Objective
 from lamda_jax.training.optimizers import Optimizer, Schedule
 from lamda_jax.training.run import Run
-from lamda_jax.training.step import Learner
+from lamda_jax.training.step import Learner, TrainState
 
 DEFAULT_OPTIMIZER = Optimizer(name="adamw", clip_norm=1.0, schedule=Schedule(peak=5e-5, decay="linear"))
 _FEW_STEPS = 10
@@ -84,14 +84,15 @@ class Tuning:
     def _open(self, run: Run, learner: Learner, model: StoredModel, description: Mapping[str, Any]) -> Trainer:
         if learner.train_steps < _FEW_STEPS and not run.train_steps:
             logger.warning("So few steps teach little. Lower BATCH_SIZE or SEQUENCE_LENGTH, or raise EPOCHS.")
-        assert model.tokenizer
-        state = run.open(
-            learner,
-            description,
-            model.tokenizer,
-            lambda: learner.state_from(loading.weights_on(run.execution.mesh, model)),
-        )
-        return Trainer(run, learner, state)
+        return Trainer(run, learner, open_run(run, learner, model, description))
+
+
+def open_run(run: Run, learner: Learner, model: StoredModel, description: Mapping[str, Any]) -> TrainState:
+    """The run's latest state, or its first, from the model's weights."""
+    assert model.tokenizer
+    return run.open(
+        learner, description, model.tokenizer, lambda: learner.state_from(loading.weights_on(run.execution.mesh, model))
+    )
 
 
 def _identity(packed: PackedExamples) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from lamda_jax import storage
 from lamda_jax.correction.format import CORRECTING, FORMAT_VERSION, CorrectorFormat
 from lamda_jax.correction.generators.generator import Reply
 from lamda_jax.correction.model_generator import row_of
@@ -31,10 +32,7 @@ def training_of(model: LanguageModel | StoredModel) -> Mapping[str, Any]:
         raise InputError(f"{name} is not a corrector. Make one with lamda correct train.")
     match found := model.settings[CORRECTING]:
         case {"format_version": int(version)} if version > FORMAT_VERSION:
-            raise InputError(
-                f"{name} is a corrector of format version {version}, and this release reads {FORMAT_VERSION}. "
-                "Upgrade lamda-jax."
-            )
+            storage.refuse_later(f"{name}, a corrector,", version, FORMAT_VERSION)
         case {"format_version": int(), "task": {}, "generator": {}, "sampling": {}, "feedback": bool()}:
             return found
     raise InputError(f"{name} has a damaged record of how it learnt to correct.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from lamda_jax.correction.tasks.task import Measure
 from lamda_jax.correction.trajectories import Cost
+from lamda_jax.reporting import aligned
 from lamda_jax.statistics import Estimate, bootstrap, share
 
 FORMAT_VERSION = 1
@@ -194,8 +195,7 @@ def _cells(row: Row) -> list[str]:
 
 
 def _table(rows: list[list[str]]) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows)
+    return "\n".join(aligned(rows, str.rjust))
 
 
 def _verdict(ahead: Estimate, other: str) -> str:

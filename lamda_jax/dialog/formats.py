@@ -118,8 +118,7 @@ class DialogFormat:
         Old turns go half a context at a time, so that most turns of a long dialog begin as the one before did,
         and find that beginning in the cache.
         """
-        system = list(itertools.takewhile(_is_system, context))
-        turns, kept = context[len(system) :], [*system, *(turn for turn in role if not (system and _is_system(turn)))]
+        kept, turns = with_role(context, role)
         sizes = [len(self.tokenizer.encode(turn["content"])) + self._marks_in_a_turn for turn in turns]
         if sum(sizes) <= 2 * limit and len(self.prompt([*kept, *turns])) <= limit:
             return [*kept, *turns]
@@ -158,6 +157,12 @@ class DialogFormat:
             tokens += mark * is_reply + run
             scored += [False] * len(mark) * is_reply + [is_reply and to_come in taught] * len(run)
         return Example(tokens, scored)
+
+
+def with_role(context: Sequence[Message], role: Sequence[Message]) -> tuple[list[Message], Sequence[Message]]:
+    """What stands before the dialog, and the dialog's turns. Its own system message takes the place of the role's."""
+    system = list(itertools.takewhile(_is_system, context))
+    return [*system, *(turn for turn in role if not (system and _is_system(turn)))], context[len(system) :]
 
 
 def user(text: str) -> Message:

@@ -1,12 +1,10 @@
 """Whether a snippet supports a reply, by their words or by a classifier of entailment."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lamda_jax.dialog.tools import terms
-from lamda_jax.torch_models import load_classifier
+from lamda_jax.torch_models import TextClassifier, load_classifier
 
 Pairs = Sequence[tuple[str, str]]
 """Each is a snippet and a reply."""
@@ -19,7 +17,7 @@ _URL = re.compile(r"https?://\S+")
 _NEGATION = re.compile(r"n['\u2019]t\b|(?<=\bcan)not\b", re.IGNORECASE)
 _NEGATIONS = frozenset({"not", "never"})
 _NEW_WORD, _NEW_FACT = 0.9, 0.3
-_WINDOW, _OVERLAP, _LONGEST_REPLY, _BATCH = 512, 64, 256, 16
+_OVERLAP, _LONGEST_REPLY = 64, 256
 
 
 def load_support_scorer(model: str | None = None) -> SupportScorer:
@@ -54,42 +52,17 @@ def _without_citations(reply: str) -> str:
     return _URL.sub("", reply).strip()
 
 
-@dataclasses.dataclass(frozen=True)
-class _Entailment:
-    """P(the snippet entails the reply). A long snippet is read in overlapping windows, and the best one counts."""
-
-    model: Any
-    tokenizer: Any
-    label: int
+class _Entailment(TextClassifier):
+    """P(the snippet entails the reply). Of a long snippet, the best window counts."""
 
     def __call__(self, pairs: Pairs) -> list[float]:
-        import torch
+        claims = {at: self._claim(reply) for at, (snippet, reply) in enumerate(pairs) if snippet.strip()}
+        claims = {at: claim for at, claim in claims.items() if claim}
+        rows = iter(self.highest([pairs[at][0] for at in claims], list(claims.values()), overlap=_OVERLAP))
+        return [next(rows)[self.label] if at in claims else 0.0 for at in range(len(pairs))]
 
-        windows = [(index, window) for index, pair in enumerate(pairs) for window in self._windows(*pair)]
-        windows.sort(key=lambda item: len(item[1]["input_ids"]))  # Less padding.
-        scores = [0.0] * len(pairs)
-        for start in range(0, len(windows), _BATCH):
-            indices, batch = zip(*windows[start : start + _BATCH], strict=True)
-            with torch.inference_mode():
-                logits = self.model(**self.tokenizer.pad(list(batch), return_tensors="pt")).logits
-            for index, probability in zip(indices, logits.softmax(-1)[:, self.label].tolist(), strict=True):
-                scores[index] = max(scores[index], probability)
-        return scores
-
-    def _windows(self, snippet: str, reply: str) -> list[dict[str, list[int]]]:
-        claims = _without_citations(reply)
-        if not (snippet.strip() and claims):
-            return []
-        alone = self.tokenizer(claims, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        if len(spans := alone["offset_mapping"]) > _LONGEST_REPLY:
-            claims = claims[: spans[_LONGEST_REPLY - 1][1]]
-        encoded = self.tokenizer(
-            snippet,
-            claims,
-            truncation="only_first",
-            max_length=_WINDOW,
-            stride=_OVERLAP,
-            return_overflowing_tokens=True,
-        )
-        names = [name for name in self.tokenizer.model_input_names if name in encoded]
-        return [{name: encoded[name][window] for name in names} for window in range(len(encoded["input_ids"]))]
+    def _claim(self, reply: str) -> str:
+        claim = _without_citations(reply)
+        alone = self.tokenizer(claim, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        spans = alone["offset_mapping"]
+        return claim[: spans[_LONGEST_REPLY - 1][1]] if len(spans) > _LONGEST_REPLY else claim

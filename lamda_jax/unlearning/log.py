@@ -124,9 +124,9 @@ def read_log(location: epath.PathLike) -> Log:
 def from_json(content: Any, source: str) -> Log:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f"{source} is not an evaluation log of lamda-jax.")
-    if (version := content.get("format_version")) not in range(1, VERSION + 1):
-        advice = " Upgrade lamda-jax." if isinstance(version, int) else ""
-        raise InputError(f"{source} has format version {version!r} and this release reads {VERSION}.{advice}")
+    if type(version := content.get("format_version")) is not int or version < 1:
+        raise InputError(f"{source} has no valid format_version, but {version!r}.")
+    storage.refuse_later(source, version, VERSION)
     sets = content.get("rows")
     if not (isinstance(sets, dict) and all(isinstance(rows, list) for rows in sets.values())):
         raise InputError(f"{source}: `rows` must hold a list for each set.")

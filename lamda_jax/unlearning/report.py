@@ -108,7 +108,7 @@ class Report:
                 labels = group.run, group.step, group.condition, len(group.entries), name
                 absent = group.absent.get(name)
                 rows.append((*labels, value, low, high, group.interval_kind(name), n, group.collapsed, absent))
-        return tables.as_csv(rows)
+        return reporting.as_csv(rows)
 
 
 def _cells(group: Group, names: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lamda_jax import hosts, loading, storage
+from lamda_jax import hosts, storage
 from lamda_jax.data.tokenizer import Example
 from lamda_jax.errors import Diverged, InputError
 from lamda_jax.model.decoder import Weights
@@ -20,6 +20,7 @@ from lamda_jax.training.loop import Trainer
 from lamda_jax.training.optimizers import Optimizer, Schedule
 from lamda_jax.training.run import Run
 from lamda_jax.training.step import Learner
+from lamda_jax.tuning import open_run
 from lamda_jax.unlearning.batches import Curriculum, FoldedBatches, steps_for
 from lamda_jax.unlearning.digests import canonical, digest
 from lamda_jax.unlearning.method_choice import name_of, settings_of
@@ -172,14 +173,7 @@ class Stage:
             "began": {"from": model.origin},
             "made_from": self.made_from,
         }
-        assert model.tokenizer
-        state = run.open(
-            learner,
-            description,
-            model.tokenizer,
-            lambda: learner.state_from(loading.weights_on(run.execution.mesh, model)),
-        )
-        return Trainer(run, learner, state, table), batches
+        return Trainer(run, learner, open_run(run, learner, model, description), table), batches
 
     def _drop_optimiser_state(self) -> None:
         """It is twice the size of the weights, and nothing can resume from it: more steps would be another stage."""

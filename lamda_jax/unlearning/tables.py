@@ -1,12 +1,9 @@
-"""Metrics in words and cells, for a terminal, a page or a spreadsheet."""
+"""Metrics in words and cells, for a terminal or a page."""
 
-import csv
-import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
-from lamda_jax.reporting import printable
+from lamda_jax.reporting import aligned, printable
 from lamda_jax.statistics import Estimate
 
 Table = Sequence[Sequence[str]]
@@ -41,21 +38,4 @@ def absences(absent: Mapping[str, str]) -> list[str]:
 
 
 def as_text(table: Table, notes: Iterable[str] = ()) -> str:
-    rows = [[printable(text) for text in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, *map(printable, notes)])
-
-
-def as_csv(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_spreadsheet_cell, row) for row in rows)
-    return text.getvalue()
-
-
-def _spreadsheet_cell(value: Any) -> Any:
-    """A quote keeps text from being read as a formula, also where a spreadsheet splits cells at semicolons."""
-    if not isinstance(value, str):
-        return None if value != value else value
-    parts = printable(value).split(";")
-    return ";".join(f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part for part in parts)
+    return "\n".join([*aligned(table), *map(printable, notes)])

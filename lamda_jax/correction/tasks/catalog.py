@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from lamda_jax import storage
 from lamda_jax.correction.tasks.constraints import Constraints
 from lamda_jax.correction.tasks.math_programs import MathPrograms
 from lamda_jax.correction.tasks.task import FORMAT_VERSION, Task
@@ -37,7 +38,7 @@ def restore_task(description: Mapping[str, Any], name: str | Task | Function | N
     """
     match description:
         case {"format_version": int(version)} if version > FORMAT_VERSION:
-            raise InputError(f"The task has format version {version}; this release reads {FORMAT_VERSION}. Upgrade it.")
+            storage.refuse_later("The task", version, FORMAT_VERSION)
         case {"format_version": int(), "name": str(kind), "options": dict(stored)}:
             function = str(description.get("function", ""))
         case _:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 from tqdm import tqdm
 
-from lamda_jax.language_model import load
 from lamda_jax.unlearning.synthesis.questions import Fact
 
 Reword = Callable[[Sequence[str]], Sequence[str]]
@@ -46,6 +45,8 @@ _CUES = {
 
 
 def by_model(model: str) -> Reword:
+    from lamda_jax.language_model import load  # Slow to import, and most sets are not reworded.
+
     examples = [
         {"role": role, "content": content}
         for before, after in _EXAMPLES.items()
