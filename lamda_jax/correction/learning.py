@@ -1,16 +1,13 @@
-"""The paper's Algorithm 1 as a job: fill the pool, form pairs, learn, explore, repeat."""
+"""The job that learns a corrector: its settings, what it checks, and what its folder records."""
 
 import dataclasses
 import functools
 import hashlib
 import json
-import logging
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamda_jax import hosts
-from lamda_jax.correction.batches import PairBatches
 from lamda_jax.correction.corrector import Corrector
 from lamda_jax.correction.embedder import SentenceEmbedder
 from lamda_jax.correction.format import CORRECTING, FORMAT_VERSION, CorrectorFormat, with_corrector_marks
@@ -18,17 +15,18 @@ from lamda_jax.correction.generators.drafts import Drafts
 from lamda_jax.correction.generators.endpoint import Endpoint
 from lamda_jax.correction.generators.generator import Generator
 from lamda_jax.correction.model_generator import ModelGenerator
-from lamda_jax.correction.pairs import Pairing, PairSampler
-from lamda_jax.correction.pool import Pool, Tabulator
+from lamda_jax.correction.pairs import Pairing
+from lamda_jax.correction.pool import Pool
 from lamda_jax.correction.pool_log import PoolLog, identity
 from lamda_jax.correction.pooling import Pooling, collect_drafts, require_pairs
+from lamda_jax.correction.rounds import Rounds
 from lamda_jax.correction.saved_embeddings import SavedEmbeddings
 from lamda_jax.correction.similarity import Embedder, TokenEmbedder
 from lamda_jax.correction.tasks.catalog import open_task
 from lamda_jax.correction.tasks.task import Input, Task
 from lamda_jax.correction.trajectories import SelfCorrection, check_settings, without_overlap
 from lamda_jax.correction.tuned_generator import tune_generator
-from lamda_jax.correction.validation import held_out, validate
+from lamda_jax.correction.validation import held_out
 from lamda_jax.errors import InputError
 from lamda_jax.inference.engine import Engine
 from lamda_jax.language_model import LanguageModel
@@ -44,8 +42,6 @@ _LASTING = ("pretraining", "finetuning")
 _UNCHANGED_WITHOUT_VALUE = 0.3
 _CACHE_TOKENS = 16384  # Small, since the trainer's state is on the same devices.
 _INFERENCE_OPTIONS = ("target", "corrections", "samples", "decoding")
-
-logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,11 +102,10 @@ class Correction(Tuning):
         self.prepare()
         hosts.on_leader(lambda: self.run.folder.require_same(self._fixed))
         log, validation = self._filled()
-        tabulator = Tabulator(log.pool, self._embedder, self.run.execution.mesh)
-        steps = self._steps(log.pool, self._batches(log.pool, tabulator, 0).require_room())
-        self._learn(log, validation, tabulator, steps)
+        rounds = self._rounds(log)
+        self._learn(rounds, validation)
         if self.baseline and isinstance(self._generator, ModelGenerator):
-            run = dataclasses.replace(self.run, train_steps=steps)
+            run = dataclasses.replace(self.run, train_steps=rounds.steps)
             tune_generator(run, self._generator, log.pool, self._task.continues)
         return self.run.folder
 
@@ -131,54 +126,30 @@ class Correction(Tuning):
         collect_drafts(validation, generator, 1, {**task.decoding, "seed": self.run.seed})
         return log, validation.pool
 
-    def _learn(self, log: PoolLog, validation: Pool, tabulator: Tabulator, steps: int) -> None:
-        each, pool, model = math.ceil(steps / self.rounds), log.pool, self._model
+    def _rounds(self, log: PoolLog) -> Rounds:
+        usual = _UNCHANGED_WITHOUT_VALUE * self._task.value_is_oracle(log.pool.inputs)
+        return Rounds(
+            run=self.run,
+            count=self.rounds,
+            epochs=self.epochs,
+            log=log,
+            pooling=self.pooling,
+            pairing=self.pairing,
+            embedder=self._embedder,
+            format=self._format,
+            unchanged=usual if self.unchanged is None else self.unchanged,
+        )
+
+    def _learn(self, rounds: Rounds, validation: Pool) -> None:
+        run, model = dataclasses.replace(self.run, evaluate_every=rounds.steps_in_one), self._model
         abilities = (*(ability for ability in model.abilities if ability in _LASTING), CORRECTING)
         settings = {CORRECTING: self._settings}
-        engine = Engine(model.config, self.run.execution, self.cache_tokens or _CACHE_TOKENS)
+        engine = Engine(model.config, run.execution, self.cache_tokens or _CACHE_TOKENS)
         corrector = Corrector(LanguageModel(engine, model.tokenizer, abilities, settings))
-        system = SelfCorrection(self._generator, corrector, self._task, seed=self.run.seed)
-
-        def end_round(step: int, weights: Any) -> dict[str, float]:
-            engine.set_weights(weights)
-            paired = len(pool.with_pairs(self.pairing.by_value))
-            numbers = {"round": math.ceil(step / each), "pool/outputs": len(pool), "pool/inputs_with_pair": paired}
-            values = validate(system, validation)
-            measured = " Validation value {:.3f} -> {:.3f}.".format(*values.values()) if values else ""
-            logger.info(
-                f"Round {numbers['round']} of {math.ceil(steps / each)}: {len(pool):,} outputs in the pool, "
-                f"and {paired:,} of {len(pool.inputs):,} inputs have a pair.{measured}"
-            )
-            return numbers | values
-
-        run = dataclasses.replace(self.run, evaluate_every=each)
         description = {"stage": STAGE, "abilities": list(abilities), **self._fixed}
-        with self._open(run, run.learner(model.config, NextToken(), steps), model, description) as trainer:
-            trainer.evaluate, trainer.notes = end_round, lambda step: {"settings": settings}
-            for round, first in enumerate(range(0, steps, each)):
-                if round and self.pooling.exploration and trainer.step == first:
-                    engine.set_weights(trainer.state.weights)
-                    self.pooling.explore(log, corrector, round, self.run.seed)
-                elif round:  # The corrector has moved on, so only what it wrote then is taken.
-                    log.collect(round)
-                if trainer.step < (until := min(first + each, steps)):
-                    log.write_snapshot()
-                    trainer.advance(self._batches(pool, tabulator, first), until)
-
-    def _batches(self, pool: Pool, tabulator: Tabulator, first_step: int) -> PairBatches:
-        usual = _UNCHANGED_WITHOUT_VALUE * self._task.value_is_oracle(pool.inputs)
-        sampler = PairSampler(tabulator.table(pool.with_pairs(self.pairing.by_value)), self.pairing, self.run.execution)
-        unchanged = usual if self.unchanged is None else self.unchanged
-        return PairBatches(self.run, first_step, self._task, self._format, pool, sampler, unchanged)
-
-    def _steps(self, pool: Pool, example_length: float) -> int:
-        run, drafts = self.run, sum(map(pool.improvable, range(len(pool.inputs)))) or len(pool)
-        a_step = run.batch_size * run.sequence_length / example_length
-        steps = run.train_steps or max(math.ceil(self.epochs * drafts / a_step), self.rounds)
-        logger.info(
-            f"The pool has {len(pool):,} outputs. {steps:,} step(s) will draw about {steps * a_step:,.0f} pairs."
-        )
-        return steps
+        with self._open(run, run.learner(model.config, NextToken(), rounds.steps), model, description) as trainer:
+            trainer.notes = lambda step: {"settings": settings}
+            rounds.learn(trainer, SelfCorrection(self._generator, corrector, self._task, seed=run.seed), validation)
 
     @functools.cached_property
     def _embedder(self) -> Embedder | None:

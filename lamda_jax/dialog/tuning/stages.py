@@ -2,29 +2,26 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
-import json
 import logging
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from tqdm import tqdm
-
-from lamda_jax import hosts, storage
+from lamda_jax import hosts
 from lamda_jax.data.examples import has
 from lamda_jax.data.packing import Packable, PackedExamples
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.data.tokenizer import TURN_MARKS
 from lamda_jax.dialog.dialog_model import DialogModel
-from lamda_jax.dialog.filtering import Filtered, filter_dialogs
+from lamda_jax.dialog.filtering import Filtered
 from lamda_jax.dialog.formats import MARKS, MEANINGS, RATINGS, RECIPIENTS, REPLYING, RESEARCH, DialogFormat
 from lamda_jax.dialog.ratings import ATTRIBUTES, RatedReply, read_rated
 from lamda_jax.dialog.transcripts import Transcript
 from lamda_jax.dialog.tuning import examples
 from lamda_jax.dialog.tuning.calibration import Calibration, split_by_dialog, trained_attributes
 from lamda_jax.dialog.tuning.objective import WritingAndChoosing
+from lamda_jax.dialog.tuning.teacher import Teacher
 from lamda_jax.errors import InputError, suggestion
 from lamda_jax.inference.engine import Engine
 from lamda_jax.interop.control_tokens import with_control_tokens
@@ -87,7 +84,7 @@ class DialogTuning(Tuning):
             "validation replies": len(validation),
             "attributes": trained_attributes(training, validation),
             "dialogs": len([Filtered.of(record) for record in _records(self.dialogs)]),
-            "transcripts": len([Transcript.of(record) for record in _records(self.transcripts)]),
+            "transcripts": len(_transcripts(self.transcripts)),
         }
 
     @exclusively
@@ -145,7 +142,7 @@ class DialogTuning(Tuning):
             dialogs = [Filtered.of(record) for record in _records(self.dialogs)]
             sets[GENERATION] = [examples.generation_examples(layout, dialogs, length)]
         if RESEARCH in abilities:
-            transcripts = [Transcript.of(record) for record in read_records(self._drafted(shelf))]
+            transcripts = _transcripts(Teacher(self.run, shelf, self._teacher).drafted(_transcripts(self.transcripts)))
             sets[RESEARCH] = [examples.research_examples(layout, transcripts, length)]
 
         if not (largest := max(map(len, own := sets.pop(stage)))):
@@ -161,47 +158,10 @@ class DialogTuning(Tuning):
         return self._pack(chosen)
 
     def _filtered(self, shelf: RunFolder) -> Locations:
-        records, minimum = _records(self.dialogs), self.minimum_quality or 0
+        records = _records(self.dialogs)
         if all(has(record, "kept") for record in records):
             return self.dialogs
-
-        def rows() -> Iterable[Any]:
-            if not (teacher := self._teacher()).attributes:
-                raise InputError(
-                    "The model has no discriminators to filter the dialogs with. Run that stage first, or set "
-                    "DialogTuning.minimum_quality=None to learn from every reply."
-                )
-            bar = tqdm(filter_dialogs(teacher, records, minimum), "Filtering", len(records), disable=None)
-            dialogs = list(bar)
-            kept, rated = (sum(len(getattr(one, part)) for one in dialogs) for part in ("kept", "ratings"))
-            logger.info(f"The discriminators keep {kept:,} of {rated:,} replies.")
-            return [dialog.to_json() for dialog in dialogs]
-
-        return self._made_once(shelf, "kept", [minimum, [record.fields for record in records]], rows)
-
-    def _drafted(self, shelf: RunFolder) -> str:
-        """The model learns to check drafts like its own, so it writes those that the transcripts lack."""
-        transcripts = [Transcript.of(record) for record in _records(self.transcripts)]
-
-        def rows() -> Iterable[Any]:
-            lacking = [one.messages for one in transcripts if one.draft is None]
-            logger.info(f"The model writes {len(lacking):,} drafts.")
-            drafts = iter(self._teacher().drafts(lacking, self.run.seed) if lacking else ())
-            return [one.to_json() | {"draft": one.draft or next(drafts)} for one in transcripts]
-
-        return self._made_once(shelf, "drafted", [self.run.seed, [one.to_json() for one in transcripts]], rows)
-
-    def _made_once(self, shelf: RunFolder, name: str, inputs: Any, rows: Callable[[], Iterable[Any]]) -> str:
-        """What the initial model makes of some rows is stored, so that a resumed run sees the very same.
-
-        Until the stage has a checkpoint it is made anew, since another model may have taken the initial one's name.
-        """
-        digest = hashlib.sha256(json.dumps([self.run.initial_checkpoint, inputs], default=str).encode()).hexdigest()
-        path = shelf.path / STAGES / f"{name}-{digest[:12]}.jsonl"
-        if not hosts.on_leader(lambda: path.exists() and self.run.folder.steps()):
-            made = rows()
-            hosts.on_leader(lambda: storage.write_json_lines(path, made))
-        return str(path)
+        return Teacher(self.run, shelf, self._teacher).filtered(records, self.minimum_quality or 0)
 
     def _teacher(self) -> DialogModel:
         model = self._initial_model()
@@ -240,6 +200,10 @@ def _with_marks(model: StoredModel) -> StoredModel:
 def _rated_for(reply: RatedReply) -> tuple[bool, bool]:
     """Safety and quality are usually rated in different sets, of very different sizes."""
     return "unsafe" in reply.labels, bool(reply.labels.keys() - {"unsafe"})
+
+
+def _transcripts(locations: Locations) -> list[Transcript]:
+    return [Transcript.of(record) for record in _records(locations)]
 
 
 def _each(locations: Locations) -> Sequence[str]:
