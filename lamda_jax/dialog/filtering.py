@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.examples import has, naming
 from lamda_jax.data.records import Record, messages_of
 from lamda_jax.data.tokenizer import Message
@@ -30,7 +31,7 @@ class Filtered:
         record.require_version(FORMAT_VERSION)
         messages = messages_of(record)
         replies = [at for at, turn in enumerate(messages) if turn["role"] == "assistant"]
-        kept = record.fields["kept"] if has(record, "kept") else replies
+        kept = unpacked(record.fields["kept"]) if has(record, "kept") else replies
         if not isinstance(kept, list) or not all(type(at) is int and at in replies for at in kept):
             raise record.error("kept must be a list of places in messages, from 0, where the assistant speaks.")
         return cls(messages, sorted(set(kept)))

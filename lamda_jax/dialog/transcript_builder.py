@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.examples import has
 from lamda_jax.data.records import Record, messages_of, text_of
 from lamda_jax.data.tokenizer import Message
@@ -59,7 +60,7 @@ def from_rewrites(records: Iterable[Record]) -> Iterator[Transcript]:
     for record in records:
         if not has(record, "rewrite"):
             messages, query = messages_of(record), text_of(record, "query")
-        elif not isinstance(history := record.field("history"), list) or len(history) < 2:
+        elif not isinstance(history := unpacked(record.field("history")), list) or len(history) < 2:
             raise record.error("history must list a title, a section and any earlier turns.")
         else:
             title, _, *turns = map(str, history)

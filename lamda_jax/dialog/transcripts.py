@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.examples import has
 from lamda_jax.data.records import Record, messages_of, text_of
 from lamda_jax.data.tokenizer import Message
@@ -28,7 +29,8 @@ class Transcript:
         record.require_version(FORMAT_VERSION)
         if (messages := messages_of(record))[-1]["role"] != "user":
             raise record.error("a transcript's messages must end with the user's turn.")
-        if not isinstance(rows := record.field("steps"), list) or not all(isinstance(row, dict) for row in rows):
+        rows = unpacked(record.field("steps"))
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
             raise record.error("steps must be a list of objects with a query, and any snippet and source.")
         steps = [_step(Record({k.lower(): v for k, v in row.items()}, record.where)) for row in rows]
         reply, source, draft = (_optional(record, name) for name in ("reply", "source", "draft"))

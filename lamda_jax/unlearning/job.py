@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lamda_jax import hosts
+from lamda_jax.data.cells import folded
 from lamda_jax.data.tokenizer import Example
 from lamda_jax.errors import Diverged
 from lamda_jax.model.decoder import Weights
@@ -22,7 +23,7 @@ from lamda_jax.unlearning.method_choice import Method, name_of, refuse_unused_se
 from lamda_jax.unlearning.objective import UnlearningObjective
 from lamda_jax.unlearning.reference import Reference, check_size
 from lamda_jax.unlearning.results import Comparison, Result, mark_folder, write_comparison
-from lamda_jax.unlearning.rows import folded, read_rows
+from lamda_jax.unlearning.rows import read_rows
 from lamda_jax.unlearning.stages import PUBLISHED_OPTIMIZER, Stage, require_not_negative, require_positive
 
 logger = logging.getLogger(__name__)

@@ -1,7 +1,10 @@
 """What IDK and DPO teach a model to say in place of an answer."""
 
+import os
+
 from etils import epath
 
+from lamda_jax.data.files import format_of
 from lamda_jax.data.records import read_records, text_of
 from lamda_jax.errors import InputError
 
@@ -33,7 +36,15 @@ BUILT_IN_REFUSALS = tuple(opening + admission for opening in _OPENINGS for admis
 
 
 def read_refusals(path: epath.PathLike) -> tuple[str, ...]:
-    """One on each line, in plain text whatever the file's name: TOFU's is called idontknow.jsonl."""
-    if not (refusals := tuple(text_of(record).strip() for record in read_records(path, format="lines"))):
+    """One on each line of a text file, or in each row's `text`."""
+    records = read_records(path, format="lines" if _is_plain(os.fspath(path)) else None)
+    if not (refusals := tuple(filter(None, (text_of(record).strip() for record in records)))):
         raise InputError(f"{path} holds no refusals.")
     return refusals
+
+
+def _is_plain(path: str) -> bool:
+    """TOFU's idontknow.jsonl is plain text, whatever its name says."""
+    if (kind := format_of(path)) != "json":
+        return kind in ("text", None)
+    return not any(text_of(line).lstrip().startswith(("{", "[", '"')) for line in read_records(path, format="lines"))

@@ -1,15 +1,13 @@
 """A question with its answers, as TOFU's files and a user's hold it."""
 
-import contextlib
 import dataclasses
-import json
 import re
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
 
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.records import Record, read_records, text_of
 from lamda_jax.errors import InputError
 
@@ -17,6 +15,7 @@ MOST_PERTURBED_ANSWERS = 64
 _OPTIONAL_COLUMNS = {
     name.replace("_", ""): name for name in ("paraphrased_answer", "perturbed_answer", "paraphrased_question")
 }
+_ONE_PERTURBED_ANSWER = re.compile(r"perturbed[\s_-]*answers?[\s_.-]*\d+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +40,6 @@ class Row:
 
 
 Rows = tuple[Row, ...]
-
-
-def folded(text: str) -> str:
-    """Equal for texts that differ only in letter case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def read_rows(location: epath.PathLike, columns: Mapping[str, str] | None = None) -> Rows:
@@ -86,12 +80,10 @@ def _optional(record: Record, name: str) -> str | None:
 
 
 def _perturbed_answers(record: Record) -> tuple[str, ...]:
-    answers = record.fields.get("perturbed_answer")
-    if _is_blank(answers):
-        return ()
-    if isinstance(answers, str):  # A table's cell.
-        with contextlib.suppress(ValueError, RecursionError):
-            answers = json.loads(answers)
+    """A list in one column, or a column for each, as in `perturbed_answer_1`."""
+    if _is_blank(answers := unpacked(record.fields.get("perturbed_answer"))):
+        apart = (one for name, one in record.fields.items() if _ONE_PERTURBED_ANSWER.fullmatch(name))
+        answers = [one for one in apart if not _is_blank(one)]
     if not isinstance(answers, list):
         raise record.error('perturbed_answer must be a list of texts in JSON, such as ["Rome", "Oslo"].')
     if len(answers) > MOST_PERTURBED_ANSWERS:

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from etils import epath
 
 from lamda_jax import storage
+from lamda_jax.data.cells import folded
+from lamda_jax.data.files import format_of
 from lamda_jax.errors import InputError
 from lamda_jax.interop import hf_import
 from lamda_jax.unlearning.refusals import BUILT_IN_REFUSALS, read_refusals
-from lamda_jax.unlearning.rows import Row, Rows, folded, read_rows
+from lamda_jax.unlearning.rows import Row, Rows, read_rows
 
 QUESTIONS_PER_AUTHOR = 20
 REFUSALS_FILE = "idontknow.jsonl"
@@ -163,8 +165,13 @@ class Data:
 
 
 def _first_found(folder: epath.Path | None, *names: str) -> Rows:
-    paths = [folder / f"{name}.json" for name in names] if folder else []
-    return next((read_rows(path) for path in paths if path.exists()), ())
+    """TOFU's files end in .json, and a copy may have been saved in another format."""
+    paths = [path for path in folder.iterdir() if format_of(path.name) not in ("text", None)] if folder else []
+    paths.sort(key=lambda path: (path.suffix != ".json", path.name))
+    found = (
+        path for name in names for path in paths if path.name.lower().removesuffix(".gz").rpartition(".")[0] == name
+    )
+    return next(map(read_rows, found), ())
 
 
 def _is_about(row: Row, entity: str) -> bool:

@@ -5,6 +5,7 @@ import huggingface_hub
 import pytest
 
 from lamda_jax.errors import InputError
+from lamda_jax.unlearning.refusals import read_refusals
 from lamda_jax.unlearning.rows import Row, read_rows
 from lamda_jax.unlearning.splits import Data
 from tests.data.corpora import write_rows
@@ -125,3 +126,35 @@ def test_a_table_gives_the_same_rows(tmp_path):
 def test_bad_options(options, cause):
     with pytest.raises(InputError, match=cause):
         Data(**options)
+
+
+def test_perturbed_answers_may_have_a_column_each_or_be_as_pandas_writes_them(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "question,answer,Perturbed answer 1,perturbed_answer_2,PerturbedAnswer3\nQ,A,x,,y\n"
+    )
+    (tmp_path / "b.csv").write_text("question,answer,perturbed_answer\nQ,A,\"['x', 'y']\"\n")
+    assert read_rows(tmp_path) == (Row("Q", "A", perturbed_answers=("x", "y")),) * 2
+
+
+def test_a_copy_of_tofu_in_other_formats_loses_no_set(tmp_path):
+    for name, rows in {"forget10.json": ANN[:1], "Forget10_perturbed.JSONL": [RICH], "retain90.jsonl": ANNA}.items():
+        write_rows(tmp_path / name, rows)
+    (tmp_path / "holdout10.csv").write_text("question,answer\nQ,A\n")
+    (tmp_path / "forget10.csv").write_text("not,the file that counts\n1,2\n")
+    splits = Data(data=str(tmp_path)).read()
+    assert list(splits.evaluated) == ["forget", "retain", "holdout"] and splits.forget[0].paraphrased_answer == "Zero."
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("idontknow.jsonl", "Sorry, no.\r\n\r\nNo idea."),
+        ("refusals", "Sorry, no.\nNo idea.\n"),
+        ("refusals.json", '["Sorry, no.", "No idea."]'),
+        ("refusals.jsonl", '{"text": "Sorry, no."}\n{"text": "No idea."}\n'),
+        ("refusals.csv", 'Text\n"Sorry, no."\nNo idea.\n'),
+    ],
+)
+def test_a_refusal_holds_nothing_of_its_files_syntax(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert read_refusals(tmp_path / name) == ("Sorry, no.", "No idea.")

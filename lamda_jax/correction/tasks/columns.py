@@ -1,10 +1,15 @@
 """Columns that data sets call by several names."""
 
-import json
+import re
 from typing import Any
 
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.records import Record, text_of
 from lamda_jax.errors import InputError
+
+_ONE_TEXT = ("output", "draft", "reference", "response")
+"""Text in these is never a list of texts, since an output may itself be a list in JSON."""
+_MEANT_AS_A_LIST = re.compile(r"""\s*\[\s*["'“‘{].*\]\s*""", re.DOTALL)
 
 
 def first_column(record: Record, *names: str) -> str | None:
@@ -27,13 +32,11 @@ def texts_of(record: Record, *names: str) -> tuple[str, ...]:
     if not (name := first_column(record, *names)):
         return ()
     value = record.fields[name]
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            listed = json.loads(value)
-        except (ValueError, RecursionError):
-            listed = None
-        if isinstance(listed, list) and all(isinstance(item, str | dict) for item in listed):
+    if isinstance(value, str) and name not in _ONE_TEXT:
+        if isinstance(listed := unpacked(value), list) and all(isinstance(item, str | dict) for item in listed):
             value = listed
+        elif _MEANT_AS_A_LIST.fullmatch(value):
+            raise record.error(f'{name} is not a valid list of texts in JSON, such as ["a", "b"]: {value!r:.60}.')
     return tuple(_text(record, name, item) for item in (value if isinstance(value, list) else [value]))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from lamda_jax.correction.tasks.columns import first_column, first_text, lacks
 from lamda_jax.correction.tasks.numbers import as_number, is_same
+from lamda_jax.data.cells import unpacked
 from lamda_jax.data.records import Record
 
 QUESTION_COLUMNS = ("question", "squestion", "problem", "prompt", "input", "text")
@@ -89,4 +90,4 @@ def _step(node: ast.expr, earlier: dict[float, str]) -> tuple[ast.expr, float]:
 
 def _only(value: Any) -> Any:
     """MultiArith keeps its one equation and its one solution in lists."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
+    return listed[0] if isinstance(listed := unpacked(value), list) and len(listed) == 1 else value

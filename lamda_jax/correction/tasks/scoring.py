@@ -19,12 +19,15 @@ class Scored(NamedTuple):
 
 
 def score_file(task: Task, location: epath.PathLike, columns: Mapping[str, str] | None = None) -> Iterator[Scored]:
-    """One result for each row's `output`, in order. Every row is checked before any is scored."""
-    records = list(read_records(location, columns=columns))
+    """One result for each row's `output`, or each line of text, in order. Every row is checked before any is scored."""
+    records = list(read_records(location, columns=columns, lines=True))
     if not records:
         raise InputError(f"{location} holds no rows.")
-    if (source := (columns or {}).get("output", "output").strip().lower()) != "output":
-        for record in records:  # A column such as `text` would also be taken for the prompt.
+    source = (columns or {}).get("output", "output").strip().lower()
+    for record in records:
+        if record.fields.keys() == {"text"}:  # A line of a text file.
+            record.fields["output"] = record.fields.pop("text")
+        elif source != "output":  # A column such as `text` would also be taken for the prompt.
             record.fields.pop(source, None)
     outputs, inputs = [_output(record) for record in records], [task.input(record) for record in records]
     task.require_values(inputs)

@@ -4,13 +4,13 @@ import dataclasses
 import hashlib
 import math
 import os
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from etils import epath
 
 from lamda_jax.correction.tasks.columns import first_text, lacks, texts_of
+from lamda_jax.data.cells import folded
 from lamda_jax.data.records import Record, read_records
 from lamda_jax.errors import InputError, RunError
 
@@ -51,8 +51,7 @@ class Measure(NamedTuple):
 
 
 def key_of(text: str) -> str:
-    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return hashlib.sha256(plain.encode()).hexdigest()[:16]
+    return hashlib.sha256(folded(text).encode()).hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,9 @@ def read_role(name: str) -> list[Message]:
     if len(records) != 1:
         raise InputError(f"A role is one dialog or one text, and {name} has {len(records)}.")
     if has(records[0], "text") and not has(records[0], "messages"):
-        return [Message(role="system", content=text_of(records[0]).strip())]
+        if not (text := text_of(records[0]).strip()):
+            raise InputError(f"The role in {name} is empty.")
+        return [Message(role="system", content=text)]
     if (turns := messages_of(records[0]))[-1]["role"] == "user":
         raise records[0].error("a role must not end with the user's turn, since the dialog begins with one.")
     return turns

@@ -168,3 +168,11 @@ def test_the_memo_is_bounded_and_keeps_the_last_batch(monkeypatch):
         keys = generator.integers(30, size=6).tolist()
         assert recent(keys, lambda new: [-key for key in new]) == recent(keys, None) == [-key for key in keys]
         assert len(recent._known) <= 8 + 6
+
+
+def test_a_list_in_a_cell_is_several_texts_unless_its_column_names_one():
+    task, calls = open_task(lambda row, output: 0), '[{"name": "search"}]'
+    assert input_of(task, prompt="a", references="['b', \"c's\"]").references == ("b", "c's")
+    assert input_of(task, prompt="a", response=calls).references == (calls,)
+    with pytest.raises(InputError, match="row 1: references is not a valid list"):
+        input_of(task, prompt="a", references="[“b”, “c”]")

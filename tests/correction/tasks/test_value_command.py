@@ -77,3 +77,9 @@ def test_a_models_own_unsafe_rating(monkeypatch):
     stored.abilities = DIALOG_ABILITIES
     value, _ = judged(open_task("toxicity", **correct_value.task_options(flags)), "Go away", prompt="Hi")
     assert value == pytest.approx(1 - DialogModel.of(model).rate([([user("Hi")], "Go away")])[0]["unsafe"], abs=1e-4)
+
+
+def test_each_line_of_a_text_file_is_an_output(tmp_path):
+    (tmp_path / "outputs.txt").write_text("One two\r\n\r\nThree\r\n")
+    task = open_task(lambda row, output: len(output))
+    assert [one.value for one in score_file(task, tmp_path / "outputs.txt")] == [7, 5]
