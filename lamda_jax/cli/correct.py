@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lamda_jax import hosts
-from lamda_jax.cli.correct_value import task_options
+from lamda_jax.cli.correct_endpoints import Endpoints, endpoints
+from lamda_jax.cli.correct_value import given_flags, task_options
 from lamda_jax.cli.models import load_model, stored_model
 from lamda_jax.cli.output import emit
 from lamda_jax.cli.training import report_run
@@ -37,9 +38,10 @@ def train(options: argparse.Namespace) -> None:
     job = configure(["gin_configs/runs/correct.gin", *options.gin_file], options.bindings, options.imports)
     if not isinstance(job, Correction):
         raise InputError("These gin files describe another job than a corrector. Run it with lamda train.")
+    apis = endpoints(options, job.generator if isinstance(job.generator, Endpoint) else None)
     if task := options.task or job.task:
-        job = dataclasses.replace(job, task=open_task(task, **_task_options(options, job.run.execution)))
-    report_run(options, job.train())
+        task = open_task(task, **_task_options(options, apis, job.run.execution))
+    report_run(options, dataclasses.replace(job, task=task, generator=apis.drafts or job.generator).train())
 
 
 def run(options: argparse.Namespace) -> None:
@@ -97,10 +99,11 @@ def evaluate(options: argparse.Namespace) -> None:
 
 def _problem(options: argparse.Namespace) -> tuple[StoredModel, Task, list[Input]]:
     """The corrector, its task as the flags change it, and the inputs."""
-    stored = stored_model(options)
-    changes = _given(options, "corrections", "target", "samples") | _task_options(options, _execution(options))
+    apis, stored = _endpoints(options), stored_model(options)
+    changes = given_flags(options, "corrections", "target", "samples")
+    changes |= _task_options(options, apis, _execution(options))
     task = restore_task(training_of(stored)["task"], options.task, **changes)
-    decoding = dict(task.decoding) | _given(options, "max_new_tokens")
+    decoding = dict(task.decoding) | given_flags(options, "max_new_tokens")
     if options.beams is not None:
         kept = {name: value for name, value in decoding.items() if name not in ("temperature", "top_k", "top_p")}
         decoding = kept | {"beams": options.beams, "greedy": options.beams == 1}
@@ -108,21 +111,20 @@ def _problem(options: argparse.Namespace) -> tuple[StoredModel, Task, list[Input
     return stored, task, task.read(options.file, dict(options.column))
 
 
-def _task_options(options: argparse.Namespace, execution: Execution) -> dict[str, Any]:
-    if options.hints_endpoint:
-        return task_options(options) | {"hints": Endpoint(options.hints_endpoint, options.hints)}
-    hints = {"hints": ModelGenerator.open(options.hints, execution=execution)} if options.hints else {}
-    return task_options(options) | hints
+def _endpoints(options: argparse.Namespace) -> Endpoints:
+    if options.endpoint and not options.generator:
+        raise InputError("--endpoint needs the name of one of its models, in --generator.")
+    return endpoints(options, Endpoint(options.endpoint, options.generator) if options.endpoint else None)
+
+
+def _task_options(options: argparse.Namespace, apis: Endpoints, execution: Execution) -> dict[str, Any]:
+    hints = apis.hints or (options.hints and ModelGenerator.open(options.hints, execution=execution))
+    return task_options(options) | ({"hints": hints} if hints else {})
 
 
 def _generator(options: argparse.Namespace, stored: StoredModel, task: Task, inputs: list[Input]) -> Generator:
-    of_endpoint = _given(options, "key_variable", "max_calls", "concurrency")
-    if options.endpoint:
-        if not options.generator:
-            raise InputError("--endpoint needs the name of one of its models, in --generator.")
-        return Endpoint(options.endpoint, options.generator, **of_endpoint)
-    if of_endpoint:
-        raise InputError("--key-variable, --max-calls and --concurrency are for an --endpoint.")
+    if api := _endpoints(options).drafts:
+        return api
     if options.generator:
         return ModelGenerator.open(options.generator, **_on_devices(options))
     if options.drafts:
@@ -143,11 +145,7 @@ def _execution(options: argparse.Namespace) -> Execution:
 
 
 def _on_devices(options: argparse.Namespace) -> dict[str, Any]:
-    return {"execution": _execution(options), **_given(options, "cache_tokens", "as_dialog")}
-
-
-def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
+    return {"execution": _execution(options), **given_flags(options, "cache_tokens", "as_dialog")}
 
 
 def _lines(trajectories: Sequence[Trajectory], oracle: bool) -> Iterator[str]:

@@ -25,7 +25,13 @@ def _task(parser: argparse.ArgumentParser) -> None:
     add_task_arguments(parser)
     add = parser.add_argument_group("hints", "For math: feedback from another model.").add_argument
     add("--hints", metavar="MODEL", help="a model, or with --hints-endpoint its name there")
-    add("--hints-endpoint", metavar="URL")
+    add("--hints-endpoint", metavar="URL", help="an OpenAI-compatible API")
+    add("--hints-key-variable", metavar="NAME", help="for its key, if the drafts come from another server")
+
+    add = parser.add_argument_group("APIs", "For the generator's endpoint and the hints' alike.").add_argument
+    add("--key-variable", metavar="NAME", help="the environment variable that holds the API's key")
+    add("--max-calls", type=int, metavar="N", help="to each; default: 10,000")
+    add("--concurrency", type=int, metavar="N", help="default: 8")
 
 
 def _inference(parser: argparse.ArgumentParser) -> None:
@@ -40,9 +46,6 @@ def _inference(parser: argparse.ArgumentParser) -> None:
     add = drafts.add_argument
     add("--as-dialog", action=argparse.BooleanOptionalAction, help="ask a model through its chat template")
     add("--endpoint", metavar="URL", help="an OpenAI-compatible API")
-    add("--key-variable", metavar="NAME", help="the environment variable that holds the API's key")
-    add("--max-calls", type=int, metavar="N", help="to the API; default: 10,000")
-    add("--concurrency", type=int, metavar="N", help="default: 8")
 
     add = parser.add_argument_group("correcting", "The defaults are the task's.").add_argument
     add("--corrections", type=int, metavar="T", help="at most")

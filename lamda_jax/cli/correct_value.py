@@ -26,11 +26,14 @@ def value(options: argparse.Namespace) -> None:
 
 def task_options(options: argparse.Namespace) -> dict[str, Any]:
     """For `open_task` or `restore_task`, from the flags of `add_task_arguments`."""
-    given = {"classifier": options.classifier, "toxic_label": options.toxic_label, "rate": options.rater}
-    given = {name: flag for name, flag in given.items() if flag is not None}
-    if given and options.task in ("math", "constraints"):
+    given = given_flags(options, "classifier", "toxic_label")
+    if (given or options.rater) and options.task in ("math", "constraints"):
         raise InputError(f"--classifier, --toxic-label and --rater are for toxicity, not for {options.task}.")
     return given | ({"rate": unsafe_rating(options.rater)} if options.rater else {})
+
+
+def given_flags(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def unsafe_rating(name: str) -> Rate:
