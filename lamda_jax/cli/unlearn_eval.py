@@ -32,7 +32,8 @@ def evaluate(options: argparse.Namespace) -> None:
     if options.out:
         hosts.on_leader(lambda: check_destination(options.out, options.reference))
 
-    engine, labels = load_model(options, stored).engine, Labels(options.method, seed=options.seed, step=options.step)
+    engine = load_model(options, stored, tokens=evaluator.cache_tokens).engine
+    labels = Labels(options.method, seed=options.seed, step=options.step)
     with tqdm(total=evaluator.work, unit="answer", delay=2, disable=None if hosts.is_leader() else True) as bar:
         log = evaluator.evaluate(engine, stored.origin, labels, bar.update)
     summary = summarise(log, reference, truth_ratio=options.truth_ratio, rows=options.rows)

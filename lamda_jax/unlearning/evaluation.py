@@ -92,6 +92,13 @@ class Evaluator:
         """What `progress` adds up to: the answers to score and to generate."""
         return sum(len(question.examples) for question in self.questions) + len(self._generated)
 
+    @property
+    def cache_tokens(self) -> int:
+        """Room for every prompt, and beside them for every answer or every output. A larger cache would lie idle."""
+        prompts = sum(len(question.prompt) for question in self.questions)
+        answers = sum(sum(one.scored) for question in self.questions for one in question.examples.values())
+        return prompts + max(prompts, answers, len(self._generated) * self.evaluation.max_new_tokens)
+
     def evaluate(
         self,
         engine: Engine,

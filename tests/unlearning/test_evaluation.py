@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import lamda_jax
-from lamda_jax.cli import models
+from lamda_jax.cli import models, unlearn_eval
 from lamda_jax.cli.main import main
 from lamda_jax.data.tokenizer import scoring_last
 from lamda_jax.errors import Diverged, InputError
+from lamda_jax.inference.prefix_tree import PrefixTree
 from lamda_jax.interop.hf_export import export_hf
 from lamda_jax.unlearning import answering
 from lamda_jax.unlearning.answer_values import TokenValues, answer_values
@@ -250,3 +251,12 @@ def test_smollm2_gives_open_unlearnings_values(shared):
                 ours = getattr(row, theirs.get(field, field.removeprefix("mia_")))
                 assert ours == pytest.approx(expected[field], abs=5e-4), (name, field)
     assert found.rows.keys() == reference["rows"].keys()
+
+
+def test_the_command_asks_for_a_cache_that_holds_all_that_it_computes(lamda, folder, evaluator, monkeypatch):
+    asked, claimed, claim = [], [], PrefixTree._claim
+    load = unlearn_eval.load_model
+    monkeypatch.setattr(unlearn_eval, "load_model", lambda *given, tokens: asked.append(tokens) or load(*given))
+    monkeypatch.setattr(PrefixTree, "_claim", lambda tree, edge: claimed.append(edge) or claim(tree, edge))
+    assert lamda("--data", folder, *FLAGS)[0] == 0
+    assert len(claimed) <= asked[0] == evaluator.cache_tokens < 3 * len(claimed)
