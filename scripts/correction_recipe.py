@@ -16,16 +16,14 @@ import dataclasses
 import io
 import math
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from etils import epath
 
-from lamda_jax import storage
+from lamda_jax import load, storage
 from lamda_jax.cli.main import main as lamda
-from lamda_jax.correction.generators.generator import Request
-from lamda_jax.correction.model_generator import ModelGenerator
 from lamda_jax.correction.tasks.catalog import open_task
 from lamda_jax.correction.tasks.task import Input, Task
 
@@ -37,6 +35,7 @@ COMMON = {
     "Keep.last": 1,
     "Keep.save_every": 50,  # A kill then costs three minutes at most.
 }
+SHOTS = 8
 STEPS = ["split", "generator", "corrector", "measure", "ablations"]
 
 
@@ -86,7 +85,7 @@ RECIPES = {
         multiarith,
         {"instruction": "", "decoding": {"greedy": True, "max_new_tokens": 32}},
         generator_steps=100,  # Four epochs.
-        corrector_steps=180,
+        corrector_steps=120,
         # The generator has seen these problems, and errs on them only when it is hot. Among its five likeliest
         # tokens, an error is a wrong operator or number, as on new problems, and not noise.
         settings={
@@ -173,17 +172,24 @@ class Steps:
             self._evaluate("results_oracle", "corrector", "--oracle")
 
     def ablations(self) -> None:
-        """A corrector that never had feedback, and ours on the drafts of a generator that it never saw."""
-        if self.name != "constraints":
-            return
-        if not (drafts := self.out / "other_drafts.jsonl").exists():
-            usual, other = open_task(self.name), ModelGenerator.open(self.options.other_model)
-            inputs = usual.read(self.out / "test.jsonl")
-            found = other.generate([Request(one.prompt) for one in inputs], self.task.decoding)
-            self._save(drafts.stem, (inputs[one.request].record.fields | {"output": one.texts[0]} for one in found))
-        self._evaluate("results_other_generator", "corrector", f"--drafts={drafts}", "--no-best-of-n")
-        self.corrector("corrector_without_feedback", **{"Correction.feedback": False, "BASELINE": False})
-        self._evaluate("results_without_feedback", "corrector_without_feedback", "--no-best-of-n")
+        """Our corrector on the drafts of a generator that it never saw, and a corrector that never had feedback."""
+        if self.recipe.generator_steps:
+            if not (drafts := self.out / "other_drafts.jsonl").exists():
+                self._save(drafts.stem, self._few_shot_drafts())
+            self._evaluate("results_other_generator", "corrector", f"--drafts={drafts}", "--no-best-of-n")
+        if self.name == "constraints":
+            self.corrector("corrector_without_feedback", **{"Correction.feedback": False, "BASELINE": False})
+            self._evaluate("results_without_feedback", "corrector_without_feedback", "--no-best-of-n")
+
+    def _few_shot_drafts(self) -> Iterator[dict[str, Any]]:
+        """From a model that is not tuned, and is shown a few examples, as one behind an API would be."""
+        examples = self.task.read(self.out / "generator_inputs.jsonl")[:SHOTS]
+        shown = "".join(f"Input: {one.prompt}\nOutput: {one.references[0]}\n\n" for one in examples)
+        inputs = self.task.read(self.out / "test.jsonl")
+        prompts = [f"{shown}Input: {one.prompt}\nOutput:" for one in inputs]
+        drafts = load(self.options.other_model).generate(prompts, stop="\n", **self.task.decoding)
+        for one, (draft,) in zip(inputs, drafts, strict=True):
+            yield one.record.fields | {"output": draft.text.strip()}
 
     def _evaluate(self, name: str, corrector: str, *flags: str) -> None:
         """The table is kept beside the plot, and is not made twice."""
