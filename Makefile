@@ -50,7 +50,7 @@ $(VENV)/.uv: | $(VENV)/pyvenv.cfg
 	touch $@
 
 $(VENV)/.installed: setup.py $(LOCK) | $(VENV)/.uv
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[serve]'
 	touch $@
 
 $(VENV)/.test-tools: $(VENV)/.installed Makefile
