@@ -126,8 +126,10 @@ def _run_unless_shell(block, names):
             configure(files, ["MODEL_DIR=unused", "TRAIN_STEPS=1"])
         case "json":
             json.loads(block.text)
+        case "text":
+            assert not re.search(r"^(lamda|python) ", block.text, re.MULTILINE), "Mark commands as sh."
         case language:
-            assert language in ("sh", "console", "text", "csv"), f"Nothing runs {language}."
+            assert language in ("sh", "console", "csv"), f"Nothing runs {language}."
 
 
 if __name__ == "__main__":

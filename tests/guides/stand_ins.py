@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lamda_jax.training.optimizers import Optimizer
 from lamda_jax.unlearning.durability import Durability
+from lamda_jax.unlearning.evaluation import Evaluation
 from lamda_jax.unlearning.synthesis import synthesize
 from tests.guides.pages import blocks_of
 
@@ -18,6 +19,8 @@ NOT_RUN = {
     r"^gcloud |^ssh-add ": "needs a Google Cloud project",
     r"^lamda export \$BUCKET/2b": "needs the run that the TPU trains",
     r"t5x/train\.py": "needs T5X",
+    r"api\.openai\.com": "needs an account. tests/serving/ puts a corrector before a stand-in",
+    r"^export LAMDA_API_KEY|--host 0\.0\.0\.0": "would listen on every interface",
     r"hellaswag": "needs a data set from the hub. tests/test_harness.py runs local tasks",
     r"scripts\.support_recipe": "needs BEGIN's files",
 }
@@ -33,7 +36,6 @@ SUBSTITUTIONS = {
         r"\g<0> --gin.CORPUS_DIR=runs/demo/corpus --gin.STORE_DIR=store --gin.MODEL_DIR=2b"
     ),
     r"python -m scripts\.tpu run": r"PYTHONPATH=$CHECKOUT \g<0> --dry-run",
-    r"^(lamda serve .*) &$": r"\1",
     # Sizes.
     r"--gin_file=gin_configs/runs/pretrain\.gin": r"\g<0> --gin.Corpus.workers=1",
     r"Corpus\(": r"\g<0>workers=1, ",
@@ -58,6 +60,7 @@ NAMES = {
     "TINY_BENCHMARK": {
         "full_model": "runs/tuned",
         "retain_model": "runs/demo/finetuned",
+        "evaluation": Evaluation(max_new_tokens=0, paraphrased_questions=True),
         "durability": Durability(relearning_epochs=0, bits=()),
     },
 }
@@ -80,6 +83,7 @@ include 'gin_configs/runs/unlearn.gin'
 FULL_MODEL_PATH = 'runs/tuned'
 RETAIN_MODEL_PATH = 'runs/demo/finetuned'
 EPOCHS = 1
+Evaluation.max_new_tokens = 0
 Durability.relearning_epochs = 0
 Durability.bits = []
 """,
