@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
 import jax
@@ -74,36 +74,40 @@ class Sampler:
     def __call__(self, logits: Logits, draws: Draws, *settings: Array) -> Choices:
         temperature, top_k, top_p = (column[:, None] for column in settings)
         peak, size = logits.max(-1, keepdims=True), logits.shape[-1]
-        weights = jnp.where(logits == peak, 1, jnp.exp((logits - peak) / temperature))
+        weights = jnp.where(logits == peak, 1, jnp.exp((logits - peak) * (1 / temperature)))
         if self.top_k == "few":
             kth = jnp.take_along_axis(lax.top_k(logits, min(_FEW, size))[0], top_k - 1, axis=-1, mode="clip")
             weights = jnp.where((logits >= kth) | (top_k == size), weights, 0)
         elif self.top_k == "any":
-            weights = jnp.where(_largest(logits, jnp.ones(logits.shape, jnp.int32), top_k), weights, 0)
+            weights = jnp.where(_largest(logits, top_k, lambda kept: kept), weights, 0)
         if self.has_top_p:
-            nucleus = _largest(weights, weights, top_p * weights.sum(-1, keepdims=True))
+            nucleus = _largest(
+                weights, top_p * weights.sum(-1, keepdims=True), lambda kept: jnp.where(kept, weights, 0)
+            )
             weights = jnp.where(nucleus | (top_p == 1), weights, 0)
-        tokens = jnp.where(temperature > 0, jax.vmap(_draw)(weights, draws)[:, None], logits.argmax(-1, keepdims=True))
+        tokens = jax.vmap(_draw)(weights, draws, temperature == 0)[:, None]
         return tokens, log_probability(logits, tokens)
 
 
-def _largest(values: Logits, masses: Array, needed: Array) -> Array:
-    """Marks the fewest largest values that have the `needed` mass, and their equals.
+def _largest(values: Logits, needed: Array, mass: Callable[[Array], Array]) -> Array:
+    """Marks the fewest largest values whose marks have the `needed` mass, and their equals.
 
     Finding the bits of the least of them one by one beats a sort.
     """
-    bits = values.astype(jnp.float32).view(jnp.uint32)
-    keys = jnp.where(values < 0, ~bits, bits | _SIGN)  # These order as the values do.
+
+    def as_float(rank: UInt32[Array, "slots 1"]) -> Array:
+        """Floats order as their bits do, but for the sign."""
+        return jnp.where(rank >= _SIGN, rank ^ _SIGN, ~rank).view(jnp.float32)
 
     def try_bit(i: Array, floor: UInt32[Array, "slots 1"]) -> Array:
         higher = floor | (_SIGN >> i.astype(jnp.uint32))
-        return jnp.where(jnp.where(keys >= higher, masses, 0).sum(-1, keepdims=True) >= needed, higher, floor)
+        return jnp.where(mass(values >= as_float(higher)).sum(-1, keepdims=True) >= needed, higher, floor)
 
-    return keys >= lax.fori_loop(0, 32, try_bit, jnp.zeros(needed.shape, jnp.uint32))
+    return ~(values < as_float(lax.fori_loop(0, 32, try_bit, jnp.zeros(needed.shape, jnp.uint32))))
 
 
-def _draw(weights: Float[Array, " vocab"], draw: Int[Array, " 4"]) -> Int[Array, ""]:
-    """Picks a block of tokens and then one in it, each by the Gumbel maximum.
+def _draw(weights: Float[Array, " vocab"], draw: Int[Array, " 4"], is_greedy: Array) -> Int[Array, ""]:
+    """Picks a block of tokens and then one in it, each by the Gumbel maximum. If greedy, the first that has weight.
 
     That needs 2 sqrt(vocab) random numbers. Inverting the cumulative sum needs one, but rounding, which differs
     between batch sizes, would often move it to a neighbouring token.
@@ -115,5 +119,9 @@ def _draw(weights: Float[Array, " vocab"], draw: Int[Array, " 4"]) -> Int[Array,
         jnp.pad(weights, (0, side**2 - len(weights))).reshape(side, side),
         jax.random.gumbel(key, (2, side)),
     )
-    block = jnp.argmax(jnp.log(blocks.sum(-1)) + noise[0])
-    return block * side + jnp.argmax(jnp.log(blocks[block]) + noise[1])
+
+    def pick(among: Array, noise: Array) -> Array:
+        return jnp.argmax(jnp.where(is_greedy, among > 0, jnp.log(among) + noise))
+
+    block = pick(blocks.sum(-1), noise[0])
+    return block * side + pick(blocks[block], noise[1])

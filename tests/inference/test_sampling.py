@@ -26,6 +26,7 @@ def drawn(rules, logits):
 @pytest.mark.parametrize("seed", range(2))
 def test_each_row_follows_its_own_rule_whatever_the_others_need(seed):
     logits = np.random.default_rng(seed).normal(size=VOCAB).round(1).astype(np.float32)  # Signed, and with ties.
+    logits[[37, 71, 72]] = logits.max()
     few, many = (drawn([*RULES, Sampling(9, top_k)], logits) for top_k in (64, 70))
     np.testing.assert_array_equal(few[:-1], many[:-1])
     for rule, tokens in zip([*RULES, Sampling(9, 64), Sampling(9, 70)], [*few, many[-1]], strict=True):
