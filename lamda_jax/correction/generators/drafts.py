@@ -85,6 +85,4 @@ def drafts_in(row: Record) -> list[str]:
         if "" not in map(row.fields.get, DRAFT_COLUMNS):
             raise lacks(row, "output", "outputs")
         return [""]
-    if isinstance(row.fields[column], str) and not column.endswith("s"):  # One output may itself be a list in JSON.
-        return [first_text(row, column)]
     return list(texts_of(row, column))
