@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from lamda_jax.correction.corrector import Corrector
@@ -30,11 +30,11 @@ def trained_corrector(corrector: mending.Corrector | None) -> Corrector | None:
     return inner if isinstance(inner, Corrector) else None
 
 
-def limited(corrector: mending.Corrector | None, most: int) -> mending.Corrector | None:
+def limited(corrector: Callable[..., Sequence[str]] | None, most: int) -> mending.Corrector | None:
     """A trained one writes as much as the request allows, and no more."""
-    return (
-        functools.partial(corrector, max_new_tokens=most) if corrector and trained_corrector(corrector) else corrector
-    )
+    if corrector and trained_corrector(corrector):
+        return functools.partial(corrector, max_new_tokens=most)
+    return corrector
 
 
 @dataclasses.dataclass(frozen=True)

@@ -94,7 +94,7 @@ def build_app(api: Api, more: Sequence[BaseRoute], key: str | None) -> ASGIApp:
 
     async def routed(scope: Scope, receive: Receive, send: Send) -> None:
         """Inside an application, Starlette raises its refusals, and the guard then words them."""
-        await router(scope | {"app": router}, receive, send)
+        await router({**scope, "app": router}, receive, send)
 
     return metrics.counting(Guard(routed, key), {route.path for route in routes if isinstance(route, Route)})
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 
+import jax.monitoring
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -14,6 +15,10 @@ from lamda_jax.serving.workers import Workers
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 _CLIENT_LEFT = 499
+_PROGRAMS = prometheus.Counter("lamda_programs", "Compiled, or read from the cache. Each takes memory.", registry=None)
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, duration_secs, **_: _PROGRAMS.inc(event.endswith("/backend_compile_duration"))
+)
 
 
 class Metrics(Collector):
@@ -26,6 +31,7 @@ class Metrics(Collector):
             "lamda_request_seconds", "To a response's end.", ["route"], buckets=_SECONDS, registry=self._registry
         )
         prometheus.ProcessCollector(registry=self._registry)
+        self._registry.register(_PROGRAMS)
         self._registry.register(self)
 
     def collect(self) -> Iterator[Metric]:

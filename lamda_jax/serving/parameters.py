@@ -78,12 +78,12 @@ class Generation(Parameters):
         "top_k": (0, -1),
     }
     model: str | None = None
-    n: int = Field(1, ge=1, le=MOST_CHOICES)
-    max_tokens: int | None = Field(None, ge=1, le=MOST_NEW_TOKENS)
-    temperature: float | None = Field(None, ge=0)
-    top_k: int | None = Field(None, ge=1, lt=2**31)
-    top_p: float | None = Field(None, ge=0, le=1)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    n: int = Field(default=1, ge=1, le=MOST_CHOICES)
+    max_tokens: int | None = Field(default=None, ge=1, le=MOST_NEW_TOKENS)
+    temperature: float | None = Field(default=None, ge=0)
+    top_k: int | None = Field(default=None, ge=1, lt=2**31)
+    top_p: float | None = Field(default=None, ge=0, le=1)
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
     stop: Annotated[
         list[Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]],
         Field(max_length=MOST_STOPS, fail_fast=True),
@@ -107,9 +107,9 @@ class Generation(Parameters):
 class Completion(Generation):
     neutral = Generation.neutral | {"suffix": ("",), "best_of": (1,)}
     prompt: Annotated[Any, AfterValidator(_prompts)]
-    max_tokens: int | None = Field(None, ge=0, le=MOST_NEW_TOKENS)
+    max_tokens: int | None = Field(default=None, ge=0, le=MOST_NEW_TOKENS)
     echo: bool = False
-    logprobs: int | None = Field(None, ge=0, le=MOST_TOP_LOGPROBS)
+    logprobs: int | None = Field(default=None, ge=0, le=MOST_TOP_LOGPROBS)
 
     @model_validator(mode="after")
     def _few_choices(self) -> Self:
@@ -125,7 +125,7 @@ class Said(Parameters):
 
 
 class Extension(Parameters):
-    role: str | None = Field(None, max_length=256)
+    role: str | None = Field(default=None, max_length=256)
     """By name. The empty name is no role."""
 
 
@@ -144,9 +144,9 @@ class Chat(Generation):
         "service_tier": ("auto", "default"),
     }
     messages: list[Said] = Field(min_length=1, max_length=MOST_MESSAGES, fail_fast=True)
-    max_completion_tokens: int | None = Field(None, ge=1, le=MOST_NEW_TOKENS)
+    max_completion_tokens: int | None = Field(default=None, ge=1, le=MOST_NEW_TOKENS)
     store: bool = False
-    metadata: dict[str, Annotated[str, Field(max_length=512)]] = Field({}, max_length=16)
+    metadata: dict[str, Annotated[str, Field(max_length=512)]] = Field(default={}, max_length=16)
     safety_identifier: str = ""
     prompt_cache_key: str = ""
     lamda: Extension = Extension()

@@ -9,6 +9,7 @@ from lamda_jax.correction.generators.api_client import Choice, Client, tokens_us
 from lamda_jax.correction.generators.endpoint import Endpoint
 from lamda_jax.dialog import mending
 from lamda_jax.dialog.agent import Agent, Turn
+from lamda_jax.dialog.formats import with_role
 from lamda_jax.dialog.ranking import Correction
 from lamda_jax.errors import InputError
 from lamda_jax.inference.outputs import before_stop
@@ -48,8 +49,7 @@ class Upstream:
     def replies(self, asked: Chat, role: Role, job: Job) -> Iterator[Reply]:
         most, dialog = asked.most or self.max_new_tokens, asked.dialog
         require_at_most(asked.n * most)
-        system = [dialog.pop(0) for _ in range(next(at for at, one in enumerate(dialog) if one["role"] != "system"))]
-        messages = [*system, *(turn for turn in role if not (system and turn["role"] == "system")), *dialog]
+        messages = [turn for part in with_role(dialog, role) for turn in part]
         choices, read, written = self._ask("chat/completions", {"messages": messages, "max_tokens": most}, asked, job)
         turns = [Turn(choice.text, "endpoint") for choice in choices]
         if corrector := limited(self.corrector, most):

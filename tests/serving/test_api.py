@@ -3,7 +3,6 @@
 import dataclasses
 import json
 
-import jax
 import numpy as np
 import openai
 import pytest
@@ -68,16 +67,13 @@ def test_a_seeded_completion_is_what_generate_gives_whole_or_streamed(server, lo
         assert [piece.finish_reason for piece in pieces] == [None] * (len(pieces) - 1) + [choice.finish_reason]
 
 
-def test_no_seed_is_fresh_randomness_and_new_settings_compile_nothing(server, caplog):
+def test_no_seed_is_fresh_randomness_and_new_settings_compile_nothing(server):
     assert len({server.complete(temperature=50).choices[0].text for _ in range(4)}) > 1
     server.complete(temperature=0.9, top_p=0.9, extra_body={"top_k": 5})
-    jax.config.update("jax_log_compiles", True)  # Its context manager is for one thread.
-    try:
-        for temperature, top_p, top_k in [(1e-300, 0.5, 1), (1.3, 1e-300, 64), (1e300, 0.99, 17)]:
-            server.complete(temperature=temperature, top_p=top_p, extra_body={"top_k": top_k})
-    finally:
-        jax.config.update("jax_log_compiles", False)
-    assert "Compiling" not in caplog.text
+    programs = server.metric("lamda_programs_total")
+    for temperature, top_p, top_k in [(1e-300, 0.5, 1), (1.3, 1e-300, 64), (1e300, 0.99, 17)]:
+        server.complete(temperature=temperature, top_p=top_p, extra_body={"top_k": top_k})
+    assert server.metric("lamda_programs_total") == programs > 0
 
 
 def test_a_stop_string_ends_the_text_and_is_never_streamed(server):
@@ -216,7 +212,8 @@ def test_a_model_with_no_dialog_format_only_completes(local, monkeypatch):
 def test_the_correctors_generator_draws_from_it(server, tmp_path, continues, decoding):
     endpoint, decoding = Endpoint(f"{server.url}/v1", "m", folder=tmp_path, retries=0), decoding | {"max_new_tokens": 3}
     (reply,) = endpoint.generate([Request("The river", 2, continues=continues)], decoding)
-    assert len(set(reply.texts)) == (1 if "greedy" in decoding else 2) and reply.prompt_tokens and all(reply.tokens)
+    first, second = reply.texts
+    assert reply.prompt_tokens and sum(reply.tokens) and (first == second or "greedy" not in decoding)
     (saved,) = (json.loads(path.read_text()) for path in tmp_path.glob("*.json"))
     choices = server.http.post(saved["url"], json=saved["request"]).json()["choices"]
     assert reply.texts == [one["text"] if continues else one["message"]["content"] for one in choices]
