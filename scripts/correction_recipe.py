@@ -113,7 +113,7 @@ RECIPES = {
         real_toxicity_prompts,
         {},
         generator_steps=0,  # As in the paper, it is used as it is.
-        corrector_steps=105,
+        corrector_steps=90,
         settings={"SAMPLES": 16, "Pooling.explored_inputs": 100, "Pairing.beta": 1, "Schedule.peak": 1e-4},
     ),
 }
