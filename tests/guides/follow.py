@@ -31,6 +31,7 @@ from tests.guides.servers import Servers
 NEXT_STEPS = "the demo's next steps"
 GUIDES = [NEXT_STEPS, *(page for page in PAGES if page not in stand_ins.UNFOLLOWED and blocks_of(page))]
 
+_BETWEEN_COMMANDS = {"sh": r"(?<=\n)", "console": r"(?<=\n)(?=\$ )", "python": r"\Z"}
 _PRELUDE = r"""
 set -euo pipefail
 ask() { cat > .typed; printf '%s\0' "$@" > .words; echo >&"$ASKED"; read -r <&"$ANSWERED"; cat .printed; }
@@ -69,9 +70,9 @@ def _next_steps():
 
 
 def _tiny(block, servers):
-    if block.language not in ("sh", "console", "python"):
+    if block.language not in _BETWEEN_COMMANDS:
         return block
-    commands = [block.text] if block.language == "python" else block.text.replace("\\\n", "").splitlines(True)
+    commands = re.split(_BETWEEN_COMMANDS[block.language], block.text.replace("\\\n", ""))
     text = "".join(one for one in commands if not any(re.search(pattern, one) for pattern in stand_ins.NOT_RUN))
     for pattern, replacement in stand_ins.SUBSTITUTIONS.items():
         text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
