@@ -112,9 +112,9 @@ def _draw(weights: Float[Array, " vocab"], draw: Int[Array, " 4"], is_greedy: Ar
     That needs 2 sqrt(vocab) random numbers. Inverting the cumulative sum needs one, but rounding, which differs
     between batch sizes, would often move it to a neighbouring token.
     """
-    key, side = jax.random.key(0), math.isqrt(len(weights) - 1) + 1
-    for number in draw:
-        key = jax.random.fold_in(key, number)
+    # Unrolled, these hashes would take half of the compiled program's memory.
+    key, _ = lax.scan(lambda key, number: (jax.random.fold_in(key, number), None), jax.random.key(0), draw)
+    side = math.isqrt(len(weights) - 1) + 1
     blocks, noise = (
         jnp.pad(weights, (0, side**2 - len(weights))).reshape(side, side),
         jax.random.gumbel(key, (2, side)),
