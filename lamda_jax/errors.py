@@ -20,6 +20,10 @@ class Stopped(RunError):
     """A signal asked a run to stop, and it saved. `lamda` exits with 143, as a process that SIGTERM ended does."""
 
 
+class Abandoned(Exception):
+    """Nobody waits for the result any more, so the work is not done."""
+
+
 def exit_code(error: BaseException) -> int:
     codes = {InputError: 2, KeyboardInterrupt: 130, BrokenPipeError: 141, Stopped: 143}
     return next((code for kind, code in codes.items() if isinstance(error, kind)), 1)

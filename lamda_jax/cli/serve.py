@@ -14,7 +14,7 @@ from lamda_jax.dialog.roles import read_role
 from lamda_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from lamda_jax.serving.server import Model
+    from lamda_jax.serving.backend import Model
 
 _EXTRA = ("starlette", "uvicorn", "pydantic", "prometheus_client")
 _OF_ENDPOINT = ("key_variable", "max_calls")

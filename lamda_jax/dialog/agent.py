@@ -38,7 +38,7 @@ class Turn:
     def to_json(self, show_dropped: bool = False) -> dict[str, Any]:
         def candidate(one: Candidate) -> dict[str, Any]:
             text = None if one.dropped and not show_dropped else one.text
-            fields = {name: value for name, value in dataclasses.asdict(one).items() if name != "corrections"}
+            fields = {name: value for name, value in vars(one).items() if name != "corrections"}
             return fields | {"text": text, "score": one.score}
 
         def correction(step: Correction) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class Engine:
         self._outer: Weights = {}
         self._layers: list[Weights] = []
         self.tree.grow(cache_tokens or affordable_slots(config, execution))
-        self._allocate()
+        self._empty()
 
     @classmethod
     def of(cls, model: StoredModel, execution: Execution, cache_tokens: int | None = None) -> Self:
@@ -147,7 +147,12 @@ class Engine:
             count = min(len(slots) - start, most)
             rows = start + np.minimum(np.arange(passes.padded_size(count, self.devices)), count - 1)
             parts.append(self._look(readout, *(x[rows] for x in columns)))
-        return jax.tree.map(lambda *xs: np.concatenate(xs)[: len(slots)], *hosts.fetch(parts))
+        try:
+            fetched = hosts.fetch(parts)
+        except jax.errors.JaxRuntimeError:  # A pass may fail only now, and would fail all that read its cache.
+            self._empty()
+            raise
+        return jax.tree.map(lambda *xs: np.concatenate(xs)[: len(slots)], *fetched)
 
     def compute(self) -> None:
         spans, self.tree.pending = self.tree.pending, []
@@ -155,8 +160,7 @@ class Engine:
             for layout in passes.plan(self.tree, spans, self.devices, fixed_cost=self.full_batch // self.devices // 4):
                 self._run(layout)
         except BaseException:  # After Ctrl-C in a notebook, half-written slots must not be found again.
-            self.tree.forget()
-            self._allocate()
+            self._empty()
             raise
         finally:
             for span in spans:
@@ -194,7 +198,10 @@ class Engine:
         self.tree.forget()
 
     @_relayed
-    def _allocate(self) -> None:
+    def _empty(self) -> None:
+        """A new cache. Whoever holds a path must let it go, and extend it anew."""
+        self.tree.forget()
+        self._pools = []  # The devices may have no room for two.
         config, zeros = self.config, functools.partial(_zeros, execution=self.execution)
         pool = (self.tree.capacity, config.num_kv_heads, config.head_dim)
         self._pools = [(zeros(pool, _POOL_AXES), zeros(pool, _POOL_AXES)) for _ in range(config.num_layers)]

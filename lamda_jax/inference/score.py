@@ -89,8 +89,8 @@ def _over_paths(
 
     They are computed in sorted order, which brings common beginnings together, and returned in the order given.
     """
-    if owner := OWNER.get():
-        return owner.call(engine, max(map(len, sequences), default=0), lambda: _over_paths(engine, sequences, read))
+    if sequences and (owner := OWNER.get()):
+        return owner.call(engine, max(map(len, sequences)), lambda: _over_paths(engine, sequences, read))
     tree, results, held = engine.tree, dict[int, T](), dict[int, Path]()
 
     def finish() -> None:

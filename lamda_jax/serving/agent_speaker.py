@@ -14,7 +14,7 @@ from lamda_jax.dialog.tools import Snippet, Toolset
 from lamda_jax.dialog.tools.toolset import Tool
 from lamda_jax.dialog.tools.web import WebSearch
 from lamda_jax.errors import InputError
-from lamda_jax.inference.sampling import Likeliest
+from lamda_jax.inference.sampling import Likeliest, Sampling
 from lamda_jax.serving.chat import Reply, Role
 from lamda_jax.serving.parameters import Chat, require_at_most
 from lamda_jax.serving.refusals import too_long
@@ -63,7 +63,7 @@ class AgentSpeaker:
     def replies(self, asked: Chat, role: Role, job: Job) -> Iterator[Reply]:
         base = self.agent
         most = min(asked.most or base.max_new_tokens, base.model.engine.max_length // 8)
-        rule = asked.rule(base.top_k)
+        rule = asked.rule(base.rule or Sampling(top_k=base.top_k))
         samples = 1 if isinstance(rule, Likeliest) else base.samples
         if asked.n > 1 or asked.most:  # What the server was started with is not the client's fault.
             require_at_most(asked.n * samples * most)

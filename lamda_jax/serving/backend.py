@@ -20,6 +20,8 @@ from lamda_jax.serving.upstream import Upstream
 
 logger = logging.getLogger(__name__)
 
+Model = LanguageModel | Agent | Upstream
+
 
 @dataclasses.dataclass(frozen=True)
 class Backend:
@@ -28,7 +30,7 @@ class Backend:
     engines: list[Engine]
 
     @classmethod
-    def of(cls, model: LanguageModel | Agent | Upstream) -> Self:
+    def of(cls, model: Model) -> Self:
         if isinstance(model, LanguageModel):
             if model.tokenizer is None:
                 raise InputError("Serving needs a vocabulary. Name one with --vocab.")

@@ -1,21 +1,23 @@
 """One running decode, which requests join and leave at any step."""
 
 import collections
+import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
+from lamda_jax.errors import Abandoned, first_line
 from lamda_jax.inference.engine import Engine
 from lamda_jax.inference.generate import Hypothesis, Search, crowded_out, find_room, step
 from lamda_jax.inference.passes import SIZES
 from lamda_jax.inference.prefix_tree import EMPTY
 
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 News = dict[Search, Hypothesis | None]
 """What each search that has advanced has so far, or None if it has ended."""
-
-
-class Abandoned(Exception):
-    """The client has left."""
 
 
 class Order:
@@ -94,6 +96,16 @@ class Batch:
         self.orders = [order for order in self.orders if order.waiting or order.active]
         return tokens
 
+    def between_steps(self, slots: int, work: Callable[[], T]) -> T:
+        """Other work for the engine, which needs so many free slots."""
+        try:
+            self.make_way(slots)
+            return work()
+        except Exception:  # The engine may have emptied its cache, under the running searches.
+            for order in self.orders:
+                self._pause(order)
+            raise
+
     def make_way(self, slots: int) -> None:
         """Pauses searches until so many slots are free, so that load alone never grows the cache."""
         tree = self.engine.tree
@@ -151,3 +163,5 @@ class Batch:
         self._suspects = [order for order in self._suspects or orders if order.waiting]
         if len(orders) == 1 and orders[0].waiting:
             self.fail(orders[0], error)
+        elif self._suspects:
+            logger.warning("A step failed, so its requests are tried one at a time. %s", first_line(error))

@@ -80,9 +80,10 @@ class Chats:
             raise Refusal(400, "The dialog must end with the user's turn.", "messages", "invalid_value")
         role = self.roles[name] if name else ()
         replies = self.speaker.replies(asked, role, job)
-        return (self._piece(asked, name, role, choice, reply) for choice, reply in enumerate(replies))
+        return (self._piece(asked, name, role, choice, reply, job) for choice, reply in enumerate(replies))
 
-    def _piece(self, asked: Chat, name: str | None, role: Role, choice: int, reply: Reply) -> Piece:
+    def _piece(self, asked: Chat, name: str | None, role: Role, choice: int, reply: Reply, job: Job) -> Piece:
+        job.require_client()  # A reply that nobody got is not kept for rating.
         stored = None
         if asked.store and self.store is not None:
             dialog = asked.metadata.get("dialog")

@@ -1,5 +1,6 @@
 """What a client may ask for, and how much."""
 
+import dataclasses
 import secrets
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -75,13 +76,14 @@ class Generation(Parameters):
         "frequency_penalty": (0,),
         "repetition_penalty": (1,),
         "logit_bias": ({},),
-        "top_k": (0, -1),
+        "min_p": (0,),
     }
     model: str | None = None
     n: int = Field(default=1, ge=1, le=MOST_CHOICES)
     max_tokens: int | None = Field(default=None, ge=1, le=MOST_NEW_TOKENS)
     temperature: float | None = Field(default=None, ge=0)
-    top_k: int | None = Field(default=None, ge=1, lt=2**31)
+    top_k: int | None = Field(default=None, ge=-1, lt=2**31)
+    """0 and -1 keep every token, as on other servers."""
     top_p: float | None = Field(default=None, ge=0, le=1)
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
     stop: Annotated[
@@ -93,11 +95,15 @@ class Generation(Parameters):
     stream_options: StreamOptions = StreamOptions()
     user: str = ""
 
-    def rule(self, top_k: int | None = None) -> Sampling | Likeliest:
-        """`top_k` is for a request that has none."""
+    def rule(self, usual: Sampling | Likeliest | None = None) -> Sampling | Likeliest:
+        """`usual`, but for what the request states."""
         if self.temperature == 0 or self.top_p == 0:
             return Likeliest()
-        return Sampling(self.temperature or 1.0, self.top_k or top_k, self.top_p)
+        if not (stated := self.model_dump(include={"temperature", "top_k", "top_p"}, exclude_none=True)):
+            return usual or Sampling()
+        if self.top_k in (0, -1):
+            stated["top_k"] = None
+        return dataclasses.replace(usual if isinstance(usual, Sampling) else Sampling(), **stated)
 
     def own_seed(self) -> int:
         """A fresh one at each call, if the request has none."""
@@ -122,6 +128,7 @@ class Said(Parameters):
     neutral = {"annotations": ([],), "tool_calls": ([],)}
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[str, Field(max_length=LONGEST_TEXT), BeforeValidator(_joined)]
+    name: str = ""
 
 
 class Extension(Parameters):

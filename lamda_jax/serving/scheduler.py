@@ -13,10 +13,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from lamda_jax.errors import Abandoned
 from lamda_jax.inference.engine import Engine
 from lamda_jax.inference.generate import Search
 from lamda_jax.inference.sharing import OWNER
-from lamda_jax.serving.batch import Abandoned, Batch, News, Order
+from lamda_jax.serving.batch import Batch, News, Order
 from lamda_jax.serving.refusals import Refusal
 
 T = TypeVar("T")
@@ -93,6 +94,10 @@ class Job:
             OWNER.reset(token)
             self.left.set()
 
+    def require_client(self) -> None:
+        if self.left.is_set():
+            raise Abandoned
+
     def follow(self, engine: Engine, searches: list[Search], is_streamed: bool) -> Iterator[News]:
         order = Order(searches, self.left, is_streamed)
         if searches:
@@ -109,9 +114,7 @@ class Job:
 
     def _call(self, slots: int, work: Callable[[], Any], result: concurrent.futures.Future[Any], batch: Batch) -> None:
         try:
-            if self.left.is_set():
-                raise Abandoned
-            batch.make_way(slots)
-            result.set_result(work())
+            self.require_client()
+            result.set_result(batch.between_steps(slots, work))
         except Exception as error:
             result.set_exception(error)

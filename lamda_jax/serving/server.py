@@ -16,17 +16,14 @@ from starlette.types import ASGIApp
 
 from lamda_jax import hosts
 from lamda_jax.correction.generators.api_client import is_loopback, read_key
-from lamda_jax.dialog.agent import Agent
 from lamda_jax.dialog.rating_store import RatingStore
 from lamda_jax.errors import InputError, RunError
-from lamda_jax.language_model import LanguageModel
 from lamda_jax.serving import rating_routes
 from lamda_jax.serving.app import Api, build_app
-from lamda_jax.serving.backend import Backend
+from lamda_jax.serving.backend import Backend, Model
 from lamda_jax.serving.chat import Chats, offered_roles
 from lamda_jax.serving.followers import follow, leading
 from lamda_jax.serving.scheduler import Job, Scheduler
-from lamda_jax.serving.upstream import Upstream
 from lamda_jax.serving.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -36,8 +33,6 @@ MOST_REQUESTS = 512
 MOST_CONNECTIONS = 1000
 GRACE_SECONDS = 10
 """That requests under way get to finish, once the server is told to stop."""
-
-Model = LanguageModel | Agent | Upstream
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

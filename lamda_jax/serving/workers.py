@@ -9,9 +9,8 @@ from typing import Any
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from lamda_jax.correction.generators import api_client
+from lamda_jax.errors import Abandoned
 from lamda_jax.serving.answers import event
-from lamda_jax.serving.batch import Abandoned
 from lamda_jax.serving.refusals import busy, refusal_of
 from lamda_jax.serving.scheduler import Job, Scheduler
 
@@ -80,7 +79,7 @@ class _Working(Response):
                     last = JSONResponse(result)
                 else:
                     self._post_events(result)
-        except (Abandoned, api_client.Abandoned):
+        except Abandoned:
             pass
         except Exception as error:
             last = refusal_of(error).response()
@@ -93,14 +92,13 @@ class _Working(Response):
             self._post_and_wait(b"")
             for one in events:
                 self._post_and_wait(one)
-        except (Abandoned, api_client.Abandoned):
+        except Abandoned:
             raise
         except Exception as error:
             self._post(event(refusal_of(error).to_json()))
 
     def _post_and_wait(self, part: bytes) -> None:
-        if self._job.left.is_set():
-            raise Abandoned
+        self._job.require_client()
         self._post(part)
         self._sent.acquire()
 

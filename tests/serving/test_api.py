@@ -9,10 +9,11 @@ import pytest
 
 from lamda_jax.correction.generators.endpoint import Endpoint
 from lamda_jax.correction.generators.generator import Request
-from lamda_jax.dialog.agent import Agent
+from lamda_jax.dialog.agent import Agent, Turn
 from lamda_jax.dialog.formats import SAFE_REPLY
 from lamda_jax.dialog.roles import read_role
 from lamda_jax.dialog.tools import Snippet, Toolset
+from lamda_jax.inference.sampling import Likeliest, Sampling
 from lamda_jax.serving.logprobs import logprobs_of
 from tests.data.vocabularies import own
 from tests.dialog.test_agent import model, scripted  # noqa: F401
@@ -119,6 +120,25 @@ def test_chat_is_the_agents_turn(server, name, role):
         assert [event.delta for event in stream if event.type == "content.delta"] == [turn.text]
 
 
+@pytest.mark.parametrize(
+    ("usual", "stated", "rule"),
+    [
+        (None, {"top_k": 0}, Sampling()),
+        (None, {"top_k": -1, "temperature": 2}, Sampling(2)),
+        (None, {"top_p": 0.5}, Sampling(top_k=40, top_p=0.5)),
+        (Likeliest(), {}, Likeliest()),
+        (Likeliest(), {"temperature": 2}, Sampling(2)),
+        (Sampling(0.5, 3), {"top_k": 7}, Sampling(0.5, 7)),
+    ],
+)
+def test_candidates_follow_the_agents_rule_but_for_what_the_request_states(monkeypatch, usual, stated, rule):
+    rules = []
+    monkeypatch.setattr(Agent, "reply", lambda agent, _: rules.append(agent.rule) or Turn("Hello.", "ranking"))
+    with served(small_agent(rule=usual)) as server:
+        server.chat(extra_body=stated)
+    assert rules == [rule]
+
+
 @pytest.mark.parametrize("show", [False, True])
 def test_what_the_filter_dropped_is_sent_only_on_demand(scripted, show):  # noqa: F811
     def corrector(exchanges):
@@ -153,9 +173,9 @@ def test_queries_and_sources_ride_along_and_a_reply_is_stored_only_when_asked(sc
 
 def test_neutral_values_and_a_replys_own_message_are_taken(server):
     neutral = {"presence_penalty": 0, "frequency_penalty": 0.0, "logit_bias": {}, "user": "me", "top_p": 1, "seed": -1}
-    assert server.complete(best_of=1, suffix=None, stop=None, **neutral).choices
+    assert server.complete(best_of=1, suffix=None, stop=None, extra_body={"min_p": 0}, **neutral).choices
     said = server.chat(tools=[], logprobs=False, response_format={"type": "text"}, **neutral).choices[0].message
-    parts = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
+    parts = {"role": "user", "name": "ann", "content": [{"type": "text", "text": "Hi"}]}
     assert server.chat([{"role": "developer", "content": "Arr."}, *HI, said, parts], max_completion_tokens=1).choices
 
 

@@ -4,16 +4,21 @@ import concurrent.futures
 import contextlib
 import threading
 
+import jax
 import numpy as np
 import openai
 import pytest
 
+from lamda_jax import hosts
+from lamda_jax.dialog.rating_store import RatingStore
 from lamda_jax.dialog.tools import Toolset
 from lamda_jax.inference.generate import Search, decode
 from lamda_jax.inference.sampling import Likeliest, Sampling
+from lamda_jax.inference.score import choice_probabilities
 from lamda_jax.serving import batch, workers
 from lamda_jax.serving import server as starting
 from tests.inference.models import assert_nothing_is_held, random_tokens, small_model
+from tests.serving.browsers import scripted_server
 from tests.serving.servers import CONFIG, HI, Served, held, served, small_agent, until
 
 
@@ -65,6 +70,12 @@ def test_a_full_queue_answers_429_and_clients_that_leave_free_their_work(monkeyp
     assert_nothing_is_held(agent.model.engine.tree)
 
 
+def test_work_with_nothing_in_it_does_not_wait_for_the_engine():
+    (scheduler := starting.Scheduler()).close()
+    with starting.Job(scheduler).running():
+        assert small_agent().replies([]) == []
+
+
 def test_a_slow_tool_holds_up_nobody_and_a_waiting_stream_is_kept_alive(monkeypatch):
     monkeypatch.setattr(workers, "KEEP_ALIVE_SECONDS", 0.01)
     released = threading.Event()
@@ -74,6 +85,17 @@ def test_a_slow_tool_holds_up_nobody_and_a_waiting_stream_is_kept_alive(monkeypa
             assert next(lines := response.iter_lines()).startswith(":") and server.complete().choices
             released.set()
             assert "data: [DONE]" in lines
+
+
+def test_a_reply_whose_client_has_left_is_not_kept(tmp_path):
+    with scripted_server(ratings=tmp_path / "r.db") as (url, script), (server := Served(url)).http:
+        with server.post_and_stay("chat/completions", messages=[{"role": "user", "content": "wait"}], store=True):
+            assert script.begun.wait(200)
+        until(lambda: server.metric("lamda_requests_abandoned_total"))
+        script.go.set()
+        under_way(server, 0)
+    with RatingStore(tmp_path / "r.db") as store:
+        assert store.enrol("Ann").total == 0
 
 
 def test_at_a_stop_what_outlasts_the_grace_gets_503(monkeypatch, pool):
@@ -147,6 +169,24 @@ def test_a_search_that_fails_takes_no_other_with_it():
     assert all(next(order.news()) for order in orders[::2])
     assert list(map(tokens_of, good)) == [alone(prompts[0], 1, 2), alone(prompts[2], 2, 4)]
     assert_nothing_is_held(running.engine.tree)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_device_that_fails_in_other_work_changes_no_running_search(monkeypatch, is_late):
+    running, (prompt, other) = batch.Batch(engine := small_model(CONFIG).engine), random_tokens(3, 4, 4)
+
+    def failing(*_):
+        engine._pools = jax.tree.map(lambda pool: pool * np.nan, engine._pools)
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")
+
+    ordered(running, own := searches(prompt, 2, 4))
+    running.step()
+    with monkeypatch.context() as patch, pytest.raises(jax.errors.JaxRuntimeError):
+        patch.setattr(*((hosts, "fetch") if is_late else (engine, "_run")), failing)
+        running.between_steps(4, lambda: choice_probabilities(engine, [other], (0, 1)))
+    finish(running)
+    assert tokens_of(own) == alone(prompt, 2, 4)
+    assert_nothing_is_held(engine.tree)
 
 
 @pytest.mark.parametrize("seed", range(8))

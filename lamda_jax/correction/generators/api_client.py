@@ -12,7 +12,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lamda_jax.errors import InputError, RunError
+from lamda_jax.errors import Abandoned, InputError, RunError
 
 if TYPE_CHECKING:
     import httpx2
@@ -29,10 +29,6 @@ _PASSING = frozenset({408, 409, 425, 429, 500, 502, 503, 504, 520, 522, 524, 529
 class Choice(NamedTuple):
     text: str
     finish_reason: Any
-
-
-class Abandoned(Exception):
-    """The job has ended, so a call was not made."""
 
 
 class EndpointError(RunError):

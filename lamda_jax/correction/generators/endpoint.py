@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from lamda_jax import storage
-from lamda_jax.correction.generators.api_client import Abandoned, Client, base_url, tokens_used
+from lamda_jax.correction.generators.api_client import Client, base_url, tokens_used
 from lamda_jax.correction.generators.generator import Reply, Request
 from lamda_jax.correction.generators.saved_replies import Sample, SavedReplies
-from lamda_jax.errors import InputError
+from lamda_jax.errors import Abandoned, InputError
 
 logger = logging.getLogger(__name__)
 
