@@ -87,7 +87,10 @@ def clients(options: argparse.Namespace, flags: list[str]) -> None:
 
 
 def turn(options: argparse.Namespace) -> None:
-    """One agent does both, in turns and from an empty cache, with the same seed and so the same work."""
+    """One agent does both, in turns and from an empty cache, with the same seed and so the same work.
+
+    Wall time includes the client's own. CPU time is that of all threads but the client's.
+    """
     import lamda_jax
     from lamda_jax.dialog.agent import Agent
     from lamda_jax.dialog.dialog_model import DialogModel
@@ -102,18 +105,22 @@ def turn(options: argparse.Namespace) -> None:
             answer = http.post("/v1/chat/completions", json={"messages": dialog, "seed": agent.seed})
             return answer.raise_for_status().json()["choices"][0]["message"]["content"]
 
+        def cpu_seconds(way: str) -> float:
+            return time.process_time() - (time.thread_time() if way == "served" else 0)
+
         ways = {"direct": lambda: agent.reply(dialog).text, "served": served}
         assert ways["direct"]() == served()
         for round in range(options.rounds):
             for name in sorted(ways, reverse=bool(round % 2)):
                 agent.model.engine.tree.forget()  # The server is idle.
-                start = time.perf_counter()
+                start, cpu = time.perf_counter(), cpu_seconds(name)
                 ways[name]()
-                seconds[name].append(time.perf_counter() - start)
-    print("| of the rounds | Agent.reply, s | through the server, s | added |\n|---|---|---|---|")
-    for name, pick in (("median", statistics.median), ("best", min)):
-        direct, through = pick(seconds["direct"]), pick(seconds["served"])
-        print(f"| {name} | {direct:.4f} | {through:.4f} | {through / direct - 1:.1%} |")
+                seconds["wall", name].append(time.perf_counter() - start)
+                seconds["CPU", name].append(cpu_seconds(name) - cpu)
+    print("| median time | Agent.reply, s | through the server, s | added |\n|---|---|---|---|")
+    for clock in ("wall", "CPU"):
+        direct, through = (statistics.median(seconds[clock, way]) for way in ways)
+        print(f"| {clock} | {direct:.4f} | {through:.4f} | {through / direct - 1:.1%} |")
 
 
 def one_request(http: httpx2.Client, kind: str, rng: random.Random, most: int) -> None:
