@@ -1,7 +1,5 @@
 """Matrix products at the precision that their inputs promise, in the layouts that are fast."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
