@@ -152,34 +152,33 @@ class Steps:
             settings = paths | {"MODEL_DIR": self.out / "generator", "TRAIN_STEPS": steps, "Schedule.warmup_steps": 10}
             _run("train", "--gin_file=gin_configs/runs/finetune.gin", *_bindings(COMMON | settings), *self.bindings)
 
-    def corrector(self, folder: str = "corrector", **changes: Any) -> None:
+    def corrector(self) -> None:
         settings = {
             "GENERATOR": self.out / "generator" if self.recipe.generator_steps else self.options.model,
             "DATA_PATH": self.out / "corrector.jsonl",
-            "MODEL_DIR": self.out / folder,
+            "MODEL_DIR": self.out / "corrector",
             "TRAIN_STEPS": self._scaled(self.recipe.corrector_steps),
             "ROUNDS": 3,
             "Correction.as_dialog": False,
             "Correction.validation_inputs": 60,
             **{f"{type(self.task).__name__}.{name}": repr(value) for name, value in self.recipe.task.items()},
         }
-        bindings = _bindings({**COMMON, **self.recipe.settings, **settings, **changes})
+        bindings = _bindings({**COMMON, **self.recipe.settings, **settings})
         _run("correct", "train", f"--gin_file=gin_configs/runs/correct_{self.name}.gin", *bindings, *self.bindings)
 
     def measure(self) -> None:
-        self._evaluate("results", "corrector")
+        self._evaluate("results")
         if self.name == "math":
-            self._evaluate("results_oracle", "corrector", "--oracle")
+            self._evaluate("results_oracle", "--oracle")
 
     def ablations(self) -> None:
-        """Our corrector on the drafts of a generator that it never saw, and a corrector that never had feedback."""
+        """The corrector on the drafts of a generator that it never saw, and with its feedback withheld."""
         if self.recipe.generator_steps:
             if not (drafts := self.out / "other_drafts.jsonl").exists():
                 self._save(drafts.stem, self._few_shot_drafts())
-            self._evaluate("results_other_generator", "corrector", f"--drafts={drafts}", "--no-best-of-n")
+            self._evaluate("results_other_generator", f"--drafts={drafts}", "--no-best-of-n")
         if self.name == "constraints":
-            self.corrector("corrector_without_feedback", **{"Correction.feedback": False, "BASELINE": False})
-            self._evaluate("results_without_feedback", "corrector_without_feedback", "--no-best-of-n")
+            self._evaluate("results_without_feedback", "--no-feedback", "--no-best-of-n")
 
     def _few_shot_drafts(self) -> Iterator[dict[str, Any]]:
         """From a model that is not tuned, and is shown a few examples, as one behind an API would be."""
@@ -191,11 +190,11 @@ class Steps:
         for one, (draft,) in zip(inputs, drafts, strict=True):
             yield one.record.fields | {"output": draft.text.strip()}
 
-    def _evaluate(self, name: str, corrector: str, *flags: str) -> None:
+    def _evaluate(self, name: str, *flags: str) -> None:
         """The table is kept beside the plot, and is not made twice."""
         if not (table := self.out / f"{name}.txt").exists():
             seen = [f"--train={self.out}/generator_inputs.jsonl"] if self.recipe.generator_steps else []
-            words = [str(self.out / corrector), str(self.out / "test.jsonl"), f"--plot={self.out / name}.png"]
+            words = [str(self.out / "corrector"), str(self.out / "test.jsonl"), f"--plot={self.out / name}.png"]
             with contextlib.redirect_stdout(printed := io.StringIO()):
                 _run("correct", "eval", *words, f"--seeds={self.options.seeds}", *seen, *flags)
             storage.write_whole(epath.Path(table), printed.getvalue().encode())
