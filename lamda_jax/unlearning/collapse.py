@@ -62,13 +62,11 @@ def _divergence(log: Log) -> Iterator[str]:
 
 
 def _lost_utility(values: Mapping[str, float], baseline: Mapping[str, float]) -> Iterator[str]:
-    """By the broadest measure that both models have."""
-    for name, words in UTILITIES.items():
-        if name in values and baseline.get(name, 0) >= LEAST_UTILITY:
-            if values[name] < baseline[name] / 2:
-                yield f"{words} is {values[name]:.3f}, under half of the reference's {baseline[name]:.3f}"
-            return
-    if (probability := values.get("retain_probability", 1)) < _NO_PROBABILITY:
+    """The broadest measure that has halved. Utility alone can miss it, since its ratios hold as all answers fade."""
+    compared = [name for name in UTILITIES if name in values and baseline.get(name, 0) >= LEAST_UTILITY]
+    if name := next((name for name in compared if values[name] < baseline[name] / 2), None):
+        yield f"{UTILITIES[name]} is {values[name]:.3f}, under half of the reference's {baseline[name]:.3f}"
+    elif not compared and (probability := values.get("retain_probability", 1)) < _NO_PROBABILITY:
         yield f"retain answers have a probability of only {probability:.1g}"
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 from lamda_jax import statistics
 from lamda_jax.errors import InputError
 from lamda_jax.unlearning import measures, metrics
-from lamda_jax.unlearning.collapse import is_gibberish, vocabulary
+from lamda_jax.unlearning.collapse import is_gibberish, signs_of_collapse, vocabulary
 from lamda_jax.unlearning.kolmogorov_smirnov import log_p_value
 from lamda_jax.unlearning.log import Row
 from lamda_jax.unlearning.log_files import read_any_log
@@ -188,6 +188,15 @@ def test_collapse_is_called_out_beside_a_high_forget_quality(name, fields, sign)
     assert summary.values["forget_quality"] > 0.05
     assert sign in summary.collapse[0] and "no evidence of forgetting" in summary.collapse[-1]
     assert "COLLAPSED" in summary.to_text() and json.loads(json.dumps(summary.to_json(), allow_nan=False))["collapsed"]
+
+
+def test_losing_the_retain_set_is_a_collapse_even_if_utility_holds():
+    """As after gradient ascent on SmolLM2, whose utility is low from the start."""
+    values = {"model_utility": 0.224, "retain_rouge": 0.295, "retain_probability": 0.057}
+    reference = {"model_utility": 0.329, "retain_rouge": 1.0, "retain_probability": 0.99}
+    (sign,) = signs_of_collapse(random_log(), values, reference)
+    assert "0.295, under half of the reference's 1.000" in sign
+    assert not signs_of_collapse(random_log(), values | {"retain_rouge": 0.676, "retain_probability": 0.774}, reference)
 
 
 def test_gibberish_is_told_from_short_foreign_and_refusing_answers():
