@@ -66,7 +66,7 @@ CASES = (
     Case("correct run", "30 inputs", "{demo}/corrector {files}/diary.jsonl"),
     Case("correct eval", "30 inputs", "{demo}/corrector {files}/diary.jsonl"),
     Case("correct value", "1,000 outputs", "{files}/sentences.jsonl --task=constraints"),
-    Case("unlearn synthesize", "200 authors", "--authors=$((200 * {times})) --forget 10 --seed=0"),
+    Case("unlearn synthesize", "100 authors", "--authors={times}00 --forget 10 --seed=0"),
     Case("unlearn eval", "4 authors", "{demo}/pretrained " + AUTHORS),
     Case(
         "unlearn run",
