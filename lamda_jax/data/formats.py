@@ -21,6 +21,7 @@ Rows = Iterator[tuple[int, Any]]
 LONGEST_ROW = 1 << 28
 _BLOCK = 1 << 20
 _NOT_SPACE = re.compile(r"\S")
+_FENCE = re.compile(r"(`{3,}|~~~) ?[\w+-]*")
 
 
 class Part(NamedTuple):
@@ -69,6 +70,14 @@ def _too_long(path: str, number: int) -> InputError:
     return InputError(f"{path}, row {number}: the row is longer than {LONGEST_ROW >> 20} MB.")
 
 
+def refuse_fence(line: str, path: str, number: int) -> None:
+    """Rows that were copied from a chat or a README may still have the fence around them, and its prose."""
+    if _FENCE.fullmatch(line := line.strip()):
+        raise InputError(
+            f"{path}, row {number}: {line:.40} is a Markdown code fence. Keep only the lines between the fences."
+        )
+
+
 def lines_of(stream: IO[str], path: str) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: stream.readline(LONGEST_ROW), ""), 1):
         if len(line) == LONGEST_ROW:
@@ -78,8 +87,12 @@ def lines_of(stream: IO[str], path: str) -> Iterator[str]:
 
 def text_lines(path: str) -> Rows:
     with opened_text(path) as stream:
+        is_first = True
         for number, line in enumerate(lines_of(stream, path), 1):
             if (text := line.removeprefix("\ufeff").removesuffix("\n")).strip():  # Joined files have a mark each.
+                if is_first:
+                    refuse_fence(text, path, number)
+                    is_first = False
                 yield number, text
 
 
@@ -135,6 +148,7 @@ def json_lines(file: File, part: Part, *, exact_rows: bool) -> Rows:
                 try:
                     yield number, json.loads(text)
                 except (ValueError, RecursionError) as error:
+                    refuse_fence(text, path, number)
                     raise _broken_json(path, number, error) from None
 
 
@@ -173,6 +187,7 @@ def json_values(path: str) -> Rows:
                     if len(text) - at >= LONGEST_ROW:
                         raise _too_long(path, number) from None
                     if not (cut and (more := stream.read(max(_BLOCK, len(text) - at)))):
+                        refuse_fence(text[at:].partition("\n")[0], path, number)
                         raise _broken_json(path, number, error) from None
                     text, at = text[at:] + more, 0
             yield number, value

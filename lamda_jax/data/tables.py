@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from lamda_jax.data.formats import LONGEST_ROW, Rows, lines_of, opened_text
+from lamda_jax.data.formats import LONGEST_ROW, Rows, lines_of, opened_text, refuse_fence
 from lamda_jax.errors import InputError
 
 _TITLE_ROWS = 20
@@ -22,8 +22,11 @@ def table_rows(path: str, separator: str, known: Collection[str]) -> Rows:
     quoted = separator != "\t" or _is_well_quoted(path, separator)
     names = "".join(head[skipped : skipped + 1]).split(separator)
     spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])  # As in `text, label`.
-    rows = itertools.islice(_cells(path, separator, quoted, spaced), skipped, None)
-    number, header = next(rows, (0, []))
+    rows = _cells(path, separator, quoted, spaced)
+    top = list(itertools.islice(rows, skipped + 1))
+    for number, cells in top:  # A fence would pass for a title, and the one that closes it for a row.
+        refuse_fence("".join(cells), path, number)
+    number, header = top[skipped] if skipped < len(top) else (0, [])
     header = [name.strip() for name in header]
     if twice := [name for name, count in collections.Counter(header).items() if name and count > 1]:
         raise InputError(f"{path}, row {number}: two columns are called {twice[0]}.")

@@ -162,6 +162,32 @@ def test_bad_input_names_its_row_and_cause(tmp_path, name, content, message):
         list(map(text_of, read_records(saved(tmp_path, name, content))))
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "row"),
+    [
+        ("one_column.csv", "```csv\ntext\na\n```\n", 1),
+        ("windows.csv", "\ufeff\r\n```\r\ntext\r\na\r\n```\r\n", 2),
+        ("unknown_column.csv", "~~~ csv\nbody\na\n~~~", 1),
+        ("prose.csv", "Here it is:\n\n```csv\ntext\na\n```\nEnjoy!\n", 3),
+        ("spreadsheet.csv", "```csv,\ntext,n\na,1\n```,\n", 1),
+        ("a.tsv", "```tsv\n" + table("\t") + "```\n", 1),
+        ("a.jsonl", f"```jsonl\n{JSON_LINES}```\n", 1),
+        ("end.jsonl", f"{JSON_LINES}```\n", 4),
+        ("a.json", f"```json\n{json.dumps(ROWS, indent=1)}\n```\n", 1),
+        ("a.txt", "\n```text\na\n```\n", 2),
+    ],
+)
+def test_a_code_fence_around_rows_is_named(tmp_path, name, content, row):
+    with pytest.raises(InputError, match=f"{name}, row {row}: .* is a Markdown code fence"):
+        fields(saved(tmp_path, name, content), lines=True)
+
+
+def test_a_code_fence_in_a_cell_or_a_document_is_text(tmp_path):
+    code = "```python\nprint(1)\n```"
+    for name, content in {"a.csv": f'text\n"{code}"\n', "a.json": json.dumps(code), "a.md": code}.items():
+        assert fields(saved(tmp_path, name, content)) == [{"text": code}]
+
+
 def test_missing_cut_and_overlong_files(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="does not exist"):
         fields(tmp_path / "*.jsonl")
