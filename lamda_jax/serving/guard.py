@@ -1,8 +1,10 @@
-"""What every request passes first: who may ask, from where, and with how large a body."""
+"""What every request passes first: who may ask, from where, with how large a body, and how slowly."""
 
 import asyncio
+import contextlib
 import dataclasses
 import hmac
+import logging
 import re
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -12,8 +14,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from lamda_jax.correction.generators.api_client import is_loopback
 from lamda_jax.serving.refusals import Refusal, refusal_of
 
+logger = logging.getLogger(__name__)
+
 LARGEST_BODY = 1 << 20
 BODY_SECONDS = 30
+UNREAD_SECONDS = 60
+"""That a response waits for a client which has stopped reading it."""
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -42,7 +48,12 @@ class Guard:
             if message["type"] == "http.response.start":
                 has_begun = True
                 MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
+            try:
+                async with asyncio.timeout(UNREAD_SECONDS):
+                    await send(message)
+            except TimeoutError:
+                logger.warning("A client was dropped, since it left its response unread for %s s.", UNREAD_SECONDS)
+                raise ClientDisconnect from None
 
         async def replayed() -> Message:
             return unread.pop() if unread else await receive()
@@ -57,7 +68,8 @@ class Guard:
         except Exception as error:
             if has_begun:
                 raise
-            await refusal_of(error).response()(scope, receive, with_headers)
+            with contextlib.suppress(ClientDisconnect):
+                await refusal_of(error).response()(scope, receive, with_headers)
 
     def _check_caller(self, request: Request) -> None:
         headers, path, reads = request.headers, request.scope["path"], request.method in ("GET", "HEAD")

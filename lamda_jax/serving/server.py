@@ -18,7 +18,7 @@ from lamda_jax import hosts
 from lamda_jax.correction.generators.api_client import is_loopback, read_key
 from lamda_jax.dialog.rating_store import RatingStore
 from lamda_jax.errors import InputError, RunError
-from lamda_jax.serving import rating_routes
+from lamda_jax.serving import guard, rating_routes
 from lamda_jax.serving.app import Api, build_app
 from lamda_jax.serving.backend import Backend, Model
 from lamda_jax.serving.chat import Chats, offered_roles
@@ -33,6 +33,8 @@ MOST_REQUESTS = 512
 MOST_CONNECTIONS = 1000
 GRACE_SECONDS = 10
 """That requests under way get to finish, once the server is told to stop."""
+_SEND_BUFFER = 1 << 17
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -103,6 +105,9 @@ def serving(model: Model | Callable[[], Model], **settings: Any) -> Iterator[str
         api = Api(options.name, Workers(scheduler, options.max_requests), backend.complete, chats, options.seed)
         with _running(build_app(api, rating_routes.routes(store) if store else (), key), listener, scheduler):
             host, port = listener.getsockname()[:2]
+            if host in _LOOPBACK_OF:  # It stands for every address, and is none that a client can open.
+                logger.info(f"Other machines reach port {port} by this one's name or address, and need the key.")
+                host = _LOOPBACK_OF[host]
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
@@ -116,6 +121,11 @@ def _listen(host: str, port: int, key: str | None) -> socket.socket:
         raise InputError(f"Cannot listen on {host}, port {port}: {error}. Choose with --host and --port.") from None
     # Connections inherit this. Without it, a response's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A buffer left to grow takes megabytes, and a slow reader would seem to have stopped until it had read a third.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+    # The guard ends the request of a client that has stopped reading, but its connection would wait to be emptied.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2000 * guard.UNREAD_SECONDS))
     return listener
 
 

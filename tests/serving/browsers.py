@@ -16,6 +16,8 @@ from lamda_jax.serving.upstream import Upstream
 
 _NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+LAN_NAME = "lamda.test"
+"""The browser finds it at 127.0.0.1, and trusts it no more than another machine."""
 
 
 @contextlib.contextmanager
@@ -24,7 +26,7 @@ def chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No Chromium is on PATH or in LAMDA_CHROMIUM.")
     from playwright.sync_api import sync_playwright
 
-    flags = [*_OFFLINE, "--disable-gpu"]
+    flags = [*_OFFLINE, "--disable-gpu", "--no-proxy-server", f"--host-resolver-rules=MAP {LAN_NAME} 127.0.0.1"]
     with sync_playwright() as driver, driver.chromium.launch(executable_path=program, args=flags) as browser:
         yield browser
 
