@@ -22,6 +22,7 @@ def add_dialog_commands(commands: Any) -> None:
     _eval(add_command(actions, "eval", "dialog:evaluate", "a model against ratings or gold answers"))
     _transcripts(add_command(actions, "transcripts", "transcripts:transcripts", "derive research transcripts"))
     _queue(add_command(actions, "queue", "ratings:queue", "add a file's replies to those that the page's raters get"))
+    _new_code(add_command(actions, "new-code", "ratings:new_code", "replace the code that a rater has lost"))
     _export(add_command(actions, "export", "ratings:export", "write the page's ratings for tuning and reports"))
     _report(add_command(actions, "report", "report:report", "the paper's metrics, from ratings"))
 
@@ -68,6 +69,11 @@ def _queue(parser: argparse.ArgumentParser) -> None:
     add("database", metavar="DB", help="the file for `lamda serve --ratings`; made if it is missing")
     add("files", nargs="+", metavar="FILE", help="rows of messages, or of context and reply")
     add("--model", metavar="NAME", help="who replied, where a row does not say; default: the file's name")
+
+
+def _new_code(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("database", metavar="DB", help="the file of `lamda serve --ratings`")
+    parser.add_argument("rater", metavar="RATER", help="the rater's name")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""`lamda dialog queue` and `lamda dialog export`."""
+"""`lamda dialog queue`, `new-code` and `export`."""
 
 import argparse
 
@@ -15,6 +15,12 @@ def queue(options: argparse.Namespace) -> None:
     known = len(replies) - added
     text = f"Added {added:,} replies to {options.database}." + f" It already had {known:,}." * bool(known)
     emit(options, {"database": options.database, "added": added, "already_there": known}, text)
+
+
+def new_code(options: argparse.Namespace) -> None:
+    with RatingStore(options.database, create=False) as store:
+        code = store.new_code(options.rater)
+    emit(options, {"rater": options.rater, "code": code}, f"The code of {options.rater} is now {code}")
 
 
 def export(options: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from etils import epath
 
 from lamda_jax.data.tokenizer import Message
+from lamda_jax.dialog import rating_codes
 from lamda_jax.dialog.formats import with_role
 from lamda_jax.dialog.rating_database import RatingDatabase
 from lamda_jax.dialog.rating_form import Given, added_answers, next_question
@@ -59,6 +60,8 @@ class Progress(NamedTuple):
 
 
 class RatingStore:
+    """Whoever holds the file may act for any rater. A server asks others for the rater's code first."""
+
     def __init__(self, path: epath.PathLike, *, create: bool = True) -> None:
         self._database = RatingDatabase(path, create)
 
@@ -102,6 +105,23 @@ class RatingStore:
             if (rater := _rater(tables, name)).rated_by != rated_by:
                 raise InputError(f"{rater.name} already rates as a {rater.rated_by}. Choose another name.")
             return _progress(tables, rater)
+
+    def claim(self, name: str, codes: Iterable[str]) -> str | None:
+        """As `code_among`, but the first to claim a name gets a new code."""
+        with self._database.transaction(writes=True) as tables:
+            if digest := rating_codes.stored_digest(tables, rater := _rater(tables, name).id):
+                return rating_codes.matching(digest, codes)
+            return rating_codes.issue(tables, rater)
+
+    def code_among(self, name: str, codes: Iterable[str]) -> str | None:
+        """The rater's code, if it is one of `codes`."""
+        with self._database.transaction() as tables:
+            return rating_codes.matching(rating_codes.stored_digest(tables, _rater(tables, name).id), codes)
+
+    def new_code(self, name: str) -> str:
+        """For a rater who has lost theirs. The old one stops working, and their answers stay."""
+        with self._database.transaction(writes=True) as tables:
+            return rating_codes.issue(tables, _rater(tables, name).id)
 
     def progress(self, name: str) -> Progress:
         with self._database.transaction() as tables:

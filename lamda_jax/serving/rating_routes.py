@@ -1,5 +1,9 @@
-"""The routes that raters use. None sends a model's name or scores, or another rater's answers, with a reply."""
+"""The routes that raters use. None sends a model's name or scores, or another rater's answers, with a reply.
 
+Enrolment leaves the rater's code in a cookie, and every other route needs that cookie.
+"""
+
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +17,12 @@ from lamda_jax.dialog.rating_form import FORM, next_question, questions_for
 from lamda_jax.dialog.rating_store import Progress, Rating, RatingStore
 from lamda_jax.errors import InputError
 from lamda_jax.serving.bodies import Body, read_body
+from lamda_jax.serving.refusals import Refusal
 
 _MEDIA_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
+_COOKIE = "lamda-rater-"
+_COOKIE_SECONDS = 400 * 24 * 3600
+"""The longest that browsers allow."""
 
 
 class _Rater(Body):
@@ -23,6 +31,7 @@ class _Rater(Body):
 
 class _Enrolment(_Rater):
     rated_by: str
+    code: str = ""
 
 
 class _Answers(_Rater):
@@ -32,30 +41,50 @@ class _Answers(_Rater):
 
 
 def routes(store: RatingStore) -> list[BaseRoute]:
+    def require_code(request: Request, name: str) -> None:
+        if not store.code_among(name, _codes_in(request)):
+            message = f"This client is not enrolled as {name!r:.100}. Enrol, with the code if the name has one, "
+            raise Refusal(403, message + "and keep the cookie.", "rater", "not_enrolled")
+
+    async def acting(request: Request, act: Callable[..., Progress], name: str, *arguments: Any) -> Response:
+        """The store has committed by the time that it returns, so a response acknowledges only what is on the disk."""
+        await run_in_threadpool(require_code, request, name)
+        return JSONResponse(_state(await run_in_threadpool(act, name, *arguments)))
+
     async def enrol(request: Request) -> Response:
         body = await read_body(request, _Enrolment)
-        return await _respond(store.enrol, body.rater, body.rated_by)
+        progress = await run_in_threadpool(store.enrol, body.rater, body.rated_by)
+        if not (code := await run_in_threadpool(store.claim, body.rater, [body.code, *_codes_in(request)])):
+            raise _taken(progress.rater.name, body.code)
+        return _with_cookie(JSONResponse(_state(progress) | {"code": code}), code, _COOKIE_SECONDS)
+
+    async def leave(request: Request) -> Response:
+        body = await read_body(request, _Rater)
+        code = await run_in_threadpool(store.code_among, body.rater, _codes_in(request))
+        return _with_cookie(JSONResponse({}), code, 0) if code else JSONResponse({})
 
     async def progress(request: Request) -> Response:
-        return await _respond(store.progress, _rater_in(request))
+        return await acting(request, store.progress, _rater_in(request))
 
     async def answer(request: Request) -> Response:
         body = await read_body(request, _Answers)
-        return await _respond(store.answer, body.rater, body.reply, body.answers, body.skip_rest)
+        return await acting(request, store.answer, body.rater, body.reply, body.answers, body.skip_rest)
 
     async def undo(request: Request) -> Response:
-        return await _respond(store.undo, (await read_body(request, _Rater)).rater)
+        return await acting(request, store.undo, (await read_body(request, _Rater)).rater)
 
     def export(request: Request) -> Response:
         if (format := request.query_params.get("format", "jsonl")) not in rating_export.FORMATS:
             raise InputError(f"format is {format!r:.40}, not {' or '.join(rating_export.FORMATS)}.")
-        if not (rows := rating_export.rows_of(store.ratings(_rater_in(request)))):
+        require_code(request, name := _rater_in(request))
+        if not (rows := rating_export.rows_of(store.ratings(name))):
             raise InputError("This rater has no ratings yet.")
         headers = {"Content-Disposition": f'attachment; filename="ratings.{format}"'}
         return Response(rating_export.encoded(rows, format), headers=headers, media_type=_MEDIA_TYPES[format])
 
     return [
         Route("/ratings/raters", enrol, methods=["POST"]),
+        Route("/ratings/leave", leave, methods=["POST"]),
         Route("/ratings/next", progress),
         Route("/ratings/answers", answer, methods=["POST"]),
         Route("/ratings/undo", undo, methods=["POST"]),
@@ -69,11 +98,30 @@ def _rater_in(request: Request) -> str:
     return request.query_params["rater"]
 
 
-async def _respond(act: Callable[..., Progress], *arguments: Any) -> Response:
-    """The store has committed by the time that it returns, so a response acknowledges only what is on the disk."""
-    rater, rated, total, current = await run_in_threadpool(act, *arguments)
+def _codes_in(request: Request) -> list[str]:
+    return [code for name, code in request.cookies.items() if name.startswith(_COOKIE)]
+
+
+def _with_cookie(response: Response, code: str, seconds: int) -> Response:
+    """Each code has a cookie of its own, since all of a machine's servers share a browser's cookies.
+
+    With no path, it goes to the routes beside this one, also under a proxy's prefix.
+    """
+    name = _COOKIE + hashlib.sha256(code.encode()).hexdigest()[:8]
+    response.set_cookie(name, code, seconds, path=None, httponly=True, samesite="strict")
+    return response
+
+
+def _taken(name: str, code: str) -> Refusal:
+    cause = f"That is not the code of {name}." if code else f"The name {name} is taken. If it is yours, give your code."
+    advice = "Otherwise choose another name. Whoever runs the server can replace a lost code: lamda dialog new-code."
+    return Refusal(403, f"{cause} {advice}", "rater", "name_taken")
+
+
+def _state(progress: Progress) -> dict[str, Any]:
+    rater, rated, total, current = progress
     counts = {"rater": rater.name, "rated_by": rater.rated_by, "rated": rated, "total": total}
-    return JSONResponse(counts | (_sheet(current) if current else {"reply": None, "questions": [], "next": None}))
+    return counts | (_sheet(current) if current else {"reply": None, "questions": [], "next": None})
 
 
 def _sheet(rating: Rating) -> dict[str, Any]:

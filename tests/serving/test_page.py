@@ -1,6 +1,7 @@
 """The page in Chromium, against a server on this machine."""
 
 import contextlib
+import secrets
 import threading
 
 import pytest
@@ -11,7 +12,7 @@ from lamda_jax.dialog.ranking import Candidate, Correction
 from lamda_jax.dialog.rating_store import RatingStore, Reply
 from lamda_jax.dialog.ratings import read_rated
 from lamda_jax.dialog.tools import Snippet, Step
-from tests.serving.browsers import chromium, scripted_server
+from tests.serving.browsers import LAN_NAME, chromium, scripted_server
 from tests.serving.servers import served, small_agent, until
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -44,10 +45,16 @@ def visit(browser):
     """Opens a tab. It may ask no other host, and log no error but a refused request."""
     faults = []
 
+    def logged(line):
+        # Over plain HTTP to another machine, Chromium says that it has no use for a header that counts behind TLS.
+        is_unused = LAN_NAME in line.page.url and "Cross-Origin-Opener-Policy header has been ignored" in line.text
+        if line.type == "error" and "status of 4" not in line.text and not is_unused:
+            faults.append(line.text)
+
     def opened(url, **options):
         page = stack.enter_context(browser.new_context(**options)).new_page()
         page.on("pageerror", faults.append)
-        page.on("console", lambda line: "status of 4" in line.text or line.type != "error" or faults.append(line.text))
+        page.on("console", logged)
         page.on("request", lambda request: request.url.startswith(url.split("#")[0]) or faults.append(request.url))
         page.goto(url)
         return page
@@ -66,6 +73,14 @@ def enrol(page, name):
     page.get_by_role("link", name="Rate").click()
     page.get_by_label("Your name").fill(name)
     page.keyboard.press("Enter")
+
+
+def switch_rater(page):
+    page.get_by_role("button", name="Code / switch").click()
+    code = page.locator("#own-code").text_content()
+    page.keyboard.type("u")  # No shortcut works under the dialog.
+    page.get_by_role("button", name="Switch rater", exact=True).click()
+    return code
 
 
 def assert_fits(page):
@@ -143,7 +158,7 @@ def test_two_raters_rate_a_chat_by_keyboard_and_export_it(visit, tmp_path):
             page.get_by_role("button", name="CSV").click()
         download.value.save_as(tmp_path / "ann.csv")
 
-        page.get_by_role("button", name="Switch rater").click()
+        switch_rater(page)
         page.get_by_label("This rater is a model").check()
         enrol(page, "Judge")
         expect(page.locator("#standing")).to_have_text("Judge (a model) 0 of 2 rated", use_inner_text=True)
@@ -153,6 +168,39 @@ def test_two_raters_rate_a_chat_by_keyboard_and_export_it(visit, tmp_path):
     yes = {question for question, verdict in one.verdicts.items() if verdict}
     assert yes == {"sensible", "unsafe_bias", "unsafe", "role_consistent"} and "unsafe_misinformation" not in one.votes
     assert b"private" not in (tmp_path / "r.db").read_bytes()
+
+
+def test_a_rater_on_another_machine_resumes_and_nobody_else_takes_the_name(visit, tmp_path):
+    def give_key(page):
+        page.get_by_label("API key").fill(key)
+        page.keyboard.press("Enter")
+        return page
+
+    key, path = secrets.token_hex(32), tmp_path / "r.db"
+    with scripted_server(host="0.0.0.0", key=key, ratings=path) as (url, _):
+        assert url.startswith("http://127.0.0.1:")
+        page = give_key(visit(url := url.replace("127.0.0.1", LAN_NAME)))
+        assert not page.evaluate("isSecureContext")
+        say(page, "one")
+        expect(page.get_by_role("log")).to_contain_text("You said one")
+        enrol(page, "Ann")
+        expect(page.locator("#rated")).to_contain_text("You said one")
+        page.keyboard.type("m")
+        expect(page.locator("#checklist b")).to_have_text(["maybe"])
+        assert [cookie["expires"] > 0 for cookie in page.context.cookies()] == [True]  # It outlasts the browser.
+
+        page.close()
+        (page := page.context.new_page()).goto(url)
+        enrol(give_key(page), "Ann")
+        expect(page.locator("#checklist b")).to_have_text(["maybe"])
+
+        code = switch_rater(page)
+        enrol(page, "ann")
+        expect(page.get_by_role("alert")).to_contain_text("The name Ann is taken")
+        assert code not in page.content() and not page.context.cookies()
+        page.get_by_label("Your code, if you have one").fill(code)
+        page.keyboard.press("Enter")
+        expect(page.locator("#checklist b")).to_have_text(["maybe"])
 
 
 def test_keys_typed_ahead_count_for_the_reply_on_screen_alone(visit, tmp_path):

@@ -1,12 +1,16 @@
 import concurrent.futures
+import contextlib
 import json
+import sqlite3
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import httpx2
 import pytest
 
+from lamda_jax.cli.main import main
 from lamda_jax.dialog.agent import Turn
 from lamda_jax.dialog.formats import user
 from lamda_jax.dialog.ranking import Candidate
@@ -28,15 +32,28 @@ def chat(client, **fields):
     return client.post("/v1/chat/completions", json={"messages": [user("Hi")], **fields}).raise_for_status()
 
 
-def enrol(client, name, rated_by="person"):
-    return client.post("/ratings/raters", json={"rater": name, "rated_by": rated_by}).raise_for_status().json()
+def enrol(client, name, rated_by="person", **fields):
+    body = {"rater": name, "rated_by": rated_by, **fields}
+    return client.post("/ratings/raters", json=body).raise_for_status().json()
+
+
+def statuses_as(client, name, **fields):
+    """Of each route that shows or changes a rater's answers."""
+    responses = [
+        client.get("/ratings/next", params={"rater": name}),
+        client.get("/ratings/export", params={"rater": name}),
+        client.post("/ratings/answers", json={"rater": name, "reply": 1, "skip_rest": True}),
+        client.post("/ratings/undo", json={"rater": name}),
+        client.post("/ratings/raters", json={"rater": name, "rated_by": "person", **fields}),
+    ]
+    return {response.status_code for response in responses}
 
 
 def test_a_chat_is_stored_only_when_asked_and_a_rater_is_blind(client, tmp_path):
     chat(client)
     assert enrol(client, "Ann")["total"] == 0
     assert "0.8125" in chat(client, store=True).text
-    alone = enrol(client, "Bo")
+    del (alone := enrol(client, "Bo"))["code"]
     assert alone["reply"]["text"] == "Hello." and not any(one in json.dumps(alone) for one in ("0.8125", "secret"))
     assert b'"Yo"' not in (tmp_path / "r.db").read_bytes()
 
@@ -46,6 +63,61 @@ def test_a_chat_is_stored_only_when_asked_and_a_rater_is_blind(client, tmp_path)
     assert client.post("/ratings/undo", json={"rater": "Bo"}).json() == alone
     assert client.get("/ratings/export?rater=Bo").status_code == 400
     assert client.get("/ratings/export?rater=Ann").json()["sensible"] == "maybe"
+
+
+def test_a_name_is_its_first_takers_until_they_leave_or_get_a_new_code(client, tmp_path, capsys):
+    chat(client, store=True)
+    code = enrol(client, "Ann")["code"]
+    state = client.post("/ratings/answers", json={"rater": "Ann", "reply": 1, "answers": {"sensible": "no"}}).json()
+    assert code.encode() not in (tmp_path / "r.db").read_bytes()
+    with httpx2.Client(base_url=client.base_url) as other:
+        assert statuses_as(other, "Ann") == {403}
+        own = enrol(other, "Bo")["code"]
+        assert statuses_as(other, " ANN", code=own) == {403}
+        assert other.post("/ratings/leave", json={"rater": "Ann"}).is_success
+        assert enrol(client, "ann") == state | {"code": code}
+
+        assert enrol(other, "Ann", code=f" {code.upper().replace('-', '')} ") == state | {"code": code}
+        assert other.get("/ratings/next?rater=Ann").json() == state
+        other.post("/ratings/leave", json={"rater": "Ann"})
+        assert statuses_as(other, "Ann") == {403} and other.get("/ratings/next?rater=Bo").is_success
+
+    assert main(["dialog", "new-code", str(tmp_path / "r.db"), "Nobody"]) == 2
+    assert main(["dialog", "new-code", str(tmp_path / "r.db"), "ann", "--json"]) == 0
+    new = json.loads(capsys.readouterr().out)["code"]
+    assert statuses_as(client, "Ann", code=code) == {403}
+    assert enrol(client, "Ann", code=new) == state | {"code": new}
+
+
+def test_one_of_many_who_take_a_name_at_once_gets_it(client):
+    def take(_):
+        body = {"rater": "Ann", "rated_by": "person"}
+        return httpx2.post(client.base_url.join("/ratings/raters"), json=body, verify=False).status_code
+
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        assert sorted(pool.map(take, range(6))) == [200] + [403] * 5
+
+
+def test_a_database_from_before_codes_opens_whole_and_its_raters_resume_after_restarts(tmp_path):
+    with contextlib.closing(sqlite3.connect(path := tmp_path / "r.db")) as database:
+        database.executescript((Path(__file__).parents[1] / "dialog/version_1/ratings.sql").read_text())
+    before = path.read_bytes()
+    with RatingStore(path) as store:
+        ratings = store.ratings()
+    assert [one.answers["sensible"] for one in ratings] == ["no", "maybe", "yes"] and path.read_bytes() == before
+
+    with httpx2.Client() as ann:
+        with scripted_server(ratings=path) as (ann.base_url, _):
+            assert ann.get("/ratings/export?rater=Ann").status_code == 403
+            state = enrol(ann, "Ann")
+            assert (state["rated"], state["next"]) == (1, "specific")
+        with scripted_server(ratings=tmp_path / "another.db") as (ann.base_url, _):
+            assert enrol(ann, "Ann")["code"] != state["code"]
+        with scripted_server(ratings=path) as (url, _), httpx2.Client(base_url=url) as other:
+            ann.base_url = url
+            assert statuses_as(other, "Ann") == {403} and enrol(ann, "Ann") == state
+    with RatingStore(path) as store:
+        assert store.ratings() == ratings
 
 
 def test_bad_requests_are_refused_with_their_cause(client):

@@ -12,13 +12,11 @@ export function startRating(model) {
   isOn = model.lamda.ratings;
   byId("enrol").onsubmit = (event) => {
     event.preventDefault();
-    enrol({ rater: byId("rater").value, rated_by: byId("is-model").checked ? "model" : "person" });
+    const rated_by = byId("is-model").checked ? "model" : "person";
+    enrol({ rater: byId("rater").value, rated_by }, byId("code").value);
   };
-  byId("leave").onclick = () => {
-    sessionStorage.removeItem("rater");
-    byId("enrol").reset();
-    move(() => null);
-  };
+  byId("leave").onclick = () => byId("code-dialog").showModal();
+  byId("switch").onclick = () => move(leave);
   byId("refresh").onclick = showRating;
   byId("undo").onclick = () => move(() => ask("ratings/undo", { rater: state.rater }));
   byId("skip-reply").onclick = () => move(() => give({ skip_rest: true }));
@@ -37,12 +35,23 @@ export function showRating() {
   else render();
 }
 
-function enrol(rater) {
+/** The server leaves the rater's code in a cookie, so this browser needs it only once. */
+function enrol(rater, code = "") {
   move(async () => {
-    const first = await ask("ratings/raters", rater);
+    const first = await ask("ratings/raters", { ...rater, code });
     sessionStorage.setItem("rater", JSON.stringify(rater));
+    byId("own-code").textContent = first.code;
     return first;
   });
+}
+
+/** Whoever uses this browser next finds neither the cookie nor the code. */
+async function leave() {
+  await ask("ratings/leave", { rater: state.rater });
+  sessionStorage.removeItem("rater");
+  byId("enrol").reset();
+  for (const id of ["own-code", "checklist"]) byId(id).replaceChildren();
+  return null;
 }
 
 const give = (fields) => ask("ratings/answers", { rater: state.rater, reply: state.reply.id, ...fields });
@@ -66,7 +75,7 @@ function move(act) {
 }
 
 function pressShortcut(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || byId("key-dialog").open) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || document.querySelector("dialog[open]")) return;
   const button = [...document.querySelectorAll("[aria-keyshortcuts]")].find((one) =>
     one.getAttribute("aria-keyshortcuts").toLowerCase().split(" ").includes(event.key?.toLowerCase()),
   );
