@@ -119,8 +119,7 @@ class Pretraining:
     @property
     def _initial(self) -> str | None:
         """The initial checkpoint, named alike from any working folder."""
-        name = self.run.initial_checkpoint
-        return str(storage.absolute(name)) if name and storage.absolute(name).exists() else name
+        return self.run.initial_checkpoint and storage.lasting_name(self.run.initial_checkpoint)
 
     def _fixed(self, config: ModelConfig) -> dict[str, Any]:
         return {"stage": STAGE, **self.run.fixed(config)}
@@ -139,7 +138,7 @@ class Pretraining:
         folder, given = self.run.folder, self.run.initial_checkpoint
         folder.require_same({"stage": STAGE})
         began, own = started["began"], folder.model(folder.steps()[-1])
-        if given and began["from"] not in (given, str(storage.absolute(given))):
+        if given:
             folder.require_same({"began": began | {"from": given}})
         folder.require_same(self._fixed(self._config(own if began["from"] else None)))
         return _Origin(own.config, own, began["step"], began["consumed"], began.get("texts", {}))

@@ -104,15 +104,19 @@ class RunFolder:
 
     def require_same(self, wanted: Mapping[str, Any]) -> None:
         """Refuses to resume as anything other than what was started."""
-        if (started := self.to_resume()) and (
-            found := list(differences({key: started.get(key) for key in wanted}, wanted))
-        ):
+        if not (started := self.to_resume()):
+            return
+        if "began" in wanted and _began_from(started, wanted["began"]["from"]):
+            wanted = {**wanted, "began": wanted["began"] | {"from": started["began"]["from"]}}
+        if found := list(differences({key: started.get(key) for key in wanted}, wanted)):
             raise InputError(
                 f"{self.path} holds a run that was started otherwise: {'; '.join(found)}. To change that, "
                 "name a new MODEL_DIR, with this one as INITIAL_CHECKPOINT_PATH to go on from here."
             )
 
     def start(self, description: Mapping[str, Any], tokenizer: Tokenizer) -> None:
+        if initial := description.get("began", {}).get("from"):
+            description = {**description, "initial_model": storage.lasting_name(initial)}
         storage.write_json(self.path / _DESCRIPTION, {"format_version": FORMAT_VERSION, **description})
         # What a start that saved no checkpoint left.
         (self.path / METRICS).unlink(missing_ok=True)
@@ -193,3 +197,12 @@ class RunFolder:
         except (FileNotFoundError, NotADirectoryError):
             return False
         return True
+
+
+def _began_from(started: Mapping[str, Any], model: str | None) -> bool:
+    """Whether `model`, which may be gone, is the run's initial one, however its path is spelt.
+
+    The name as typed holds when the working folder has moved with all in it, and the lasting one from any other folder.
+    """
+    names = started.get("began", {}).get("from"), started.get("initial_model")
+    return model is not None and any(storage.is_same(name, model) for name in names if name)

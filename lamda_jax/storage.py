@@ -32,6 +32,18 @@ def absolute(path: epath.PathLike) -> epath.Path:
     return found
 
 
+def lasting_name(name: str) -> str:
+    """A path as it reads from any working folder. What is not there, such as a hub name, stays as it is."""
+    return str(path) if (path := absolute(name)).exists() else name
+
+
+def is_same(one: str, other: str) -> bool:
+    """Whether two paths lead to one place, where there need be nothing. `absolute` follows no link."""
+    if is_remote(one) or is_remote(other):
+        return epath.Path(one) == epath.Path(other)
+    return os.path.realpath(absolute(one)) == os.path.realpath(absolute(other))
+
+
 def each(ask: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """Many small requests at once, since in a bucket each takes a round trip."""
     with concurrent.futures.ThreadPoolExecutor(32) as pool:

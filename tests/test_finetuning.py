@@ -81,7 +81,7 @@ def test_a_run_resumes_exactly_and_without_its_initial_model(tuned, tmp_path):
     assert open_model(run).step == 20
     (tuned / "base").rename(tmp_path / "away")
     try:
-        job(tuned, run=run).train()
+        job(tuned, f"INITIAL_CHECKPOINT_PATH={tuned}/./base/", run=run).train()
     finally:
         (tmp_path / "away").rename(tuned / "base")
     assert_same_weights(open_model(run), open_model(tuned / "run"))

@@ -80,6 +80,7 @@ def test_a_rerun_harms_no_earlier_stage_and_uses_nothing_stale(first_run, tmp_pa
     with pytest.raises(InputError, match="No reply in DIALOGS_PATH was kept"):
         train(1, rating=0.0)
     train(1, rating=1.0)
+    initial += "/"  # The same model, so the replies that it kept are used again.
     folder = train(2, rating=0.0)
     assert (RunFolder(folder.path / "stages/discriminators").steps(), folder.steps()) == ([1], [1, 2])
     with pytest.raises(InputError, match=r"ended with safety_recall=0\.9"):

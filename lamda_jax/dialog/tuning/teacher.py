@@ -58,9 +58,11 @@ class Teacher:
 
     def _made_once(self, name: str, inputs: Any, rows: Callable[[], Iterable[Any]]) -> str:
         """Until the stage has a checkpoint they are made anew, since another model may have taken this one's name."""
-        digest = hashlib.sha256(json.dumps([self.run.initial_checkpoint, inputs], default=str).encode()).hexdigest()
+        started = hosts.on_leader(self.run.folder.to_resume)
+        model = started["began"]["from"] if started else self.run.initial_checkpoint  # A resume may spell it otherwise.
+        digest = hashlib.sha256(json.dumps([model, inputs], default=str).encode()).hexdigest()
         path = self.shelf.path / STAGES / f"{name}-{digest[:12]}.jsonl"
-        if not hosts.on_leader(lambda: path.exists() and self.run.folder.steps()):
+        if not hosts.on_leader(lambda: started and path.exists()):
             made = rows()
             hosts.on_leader(lambda: storage.write_json_lines(path, made))
         return str(path)
