@@ -25,10 +25,16 @@ def product(equation: str, left: Array, right: Array, dtype: DTypeLike = jnp.flo
     Left to itself, it folds in a transpose or a cast that its fast kernel cannot take. That kernel returns float32,
     also from bfloat16, which it multiplies twice as fast where the processor has instructions for it.
     """
-    if jax.default_backend() != "cpu":
+    if _platform(left) != "cpu":
         return einsum(equation, left, right, dtype)
     unfused = jax.lax.optimization_barrier
     return unfused(einsum(equation, *unfused((left, right.astype(left.dtype))))).astype(dtype)
+
+
+def _platform(x: Array) -> str:
+    """Of the mesh that `x` is on. `lamda plan --compile` traces on a CPU for TPUs."""
+    device = jax.typeof(x).sharding.mesh.abstract_device
+    return device.platform if device else jax.default_backend()
 
 
 def dense(x: Float[Array, "*batch m"], weight: Float[Array, "m n"]) -> Float[Array, "*batch n"]:
