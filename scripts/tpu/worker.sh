@@ -43,6 +43,8 @@ attend() {
   echo $! >pid
   wait $! || code=$?
   echo $code >status
+  # A child that outlived the command would hold the lock. `start` made this shell the leader of their group.
+  kill -KILL -- -$$
 }
 
 status() {

@@ -120,6 +120,12 @@ def test_failures_are_tried_a_few_times_and_bad_input_once(cloud, capfd, status,
     assert "the cause" in capfd.readouterr().out
 
 
+def test_a_child_that_outlives_the_command_does_not_keep_the_tpu(cloud):
+    cloud.plan("sleep 120 & exit 1")
+    assert main([*RUN, "--retries=0", "--then=delete", *TRAIN]) == 1
+    assert cloud.history == ["create", "delete"]
+
+
 def test_an_install_that_fails_does_not_keep_the_tpu_for_ever(cloud):
     Path("broken").touch()
     assert main([*RUN, "--retries=1", "--then=delete", *TRAIN]) == 1
