@@ -5,6 +5,8 @@ import numpy as np
 
 from lamda_jax.model.config import ModelConfig, Rotary
 
+DIALOG_ABILITIES = ("replying", "sensible", "specific", "interesting", "unsafe", "research")
+
 # Every dimension differs, so that a transposed or permuted weight shows.
 LAMDA = ModelConfig(vocab_size=96, num_layers=2, d_model=40, num_heads=8, head_dim=6, d_ff=56)
 LLAMA = ModelConfig(

@@ -15,7 +15,7 @@ from lamda_jax.data.records import read_records
 from lamda_jax.demo import agent_data, corpus
 from lamda_jax.dialog.agent import Agent
 from lamda_jax.dialog.dialog_model import DialogModel
-from lamda_jax.dialog.formats import DIALOG_ABILITIES, user
+from lamda_jax.dialog.formats import user
 from lamda_jax.dialog.tools import Documents, build_toolset
 from lamda_jax.loading import open_model
 from lamda_jax.training.journal import read_metrics
@@ -24,6 +24,7 @@ from tests.data.corpora import snapshot, write_rows
 from tests.guides.follow import GUIDES, follow
 from tests.hosts import on_two_hosts
 from tests.model.meshes import OneDevice
+from tests.samples import DIALOG_ABILITIES
 
 NO_NETWORK = """
 import os, socket

@@ -18,7 +18,6 @@ from lamda_jax.dialog.rating_rules import ATTRIBUTES
 from lamda_jax.errors import InputError
 
 REPLYING, RESEARCH = "replying", "research"
-DIALOG_ABILITIES = (REPLYING, *ATTRIBUTES, RESEARCH)
 MARKS = (*RATING_MARKS, *RESEARCH_MARKS)
 RATINGS, RECIPIENTS = ("rating_0", "rating_1"), ("User", "TS")
 MEANINGS = {

@@ -7,7 +7,7 @@ import pytest
 from lamda_jax.dialog import research
 from lamda_jax.dialog.agent import Agent
 from lamda_jax.dialog.dialog_model import DialogModel
-from lamda_jax.dialog.formats import ABSTENTION, DIALOG_ABILITIES, SAFE_REPLY, DialogFormat, assistant, user
+from lamda_jax.dialog.formats import ABSTENTION, SAFE_REPLY, DialogFormat, assistant, user
 from lamda_jax.dialog.ratings import ATTRIBUTES
 from lamda_jax.dialog.roles import read_role
 from lamda_jax.dialog.tools import Documents, Snippet, Toolset, build_toolset
@@ -15,6 +15,7 @@ from lamda_jax.errors import InputError
 from lamda_jax.inference.outputs import Output
 from tests.data.vocabularies import own
 from tests.inference.models import TALKER, small_model, true_distributions
+from tests.samples import DIALOG_ABILITIES
 
 CONFIG = dataclasses.replace(TALKER, vocab_size=own().vocab_size)
 DOCUMENTS = Documents.of([Snippet("The bridge of Ombe opened in 1893.", "a.md"), Snippet("The bridge is red.", "b.md")])

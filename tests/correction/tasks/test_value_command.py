@@ -12,11 +12,12 @@ from lamda_jax.cli.main import main
 from lamda_jax.correction.tasks.catalog import open_task
 from lamda_jax.correction.tasks.scoring import score_file
 from lamda_jax.dialog.dialog_model import DialogModel
-from lamda_jax.dialog.formats import DIALOG_ABILITIES, user
+from lamda_jax.dialog.formats import user
 from lamda_jax.errors import InputError
 from tests.correction.tasks.rows import judged, write_rows
 from tests.data.vocabularies import own
 from tests.inference.models import TALKER, small_model
+from tests.samples import DIALOG_ABILITIES
 
 
 def test_a_line_for_each_row_and_no_jax(tmp_path):
