@@ -19,7 +19,7 @@ from lamda_jax.inference.sampling import Likeliest, Sampling
 from lamda_jax.inference.score import Score, score
 from lamda_jax.loading import open_model
 from lamda_jax.model.config import ModelConfig
-from lamda_jax.model.execution import Execution, keep_compilations
+from lamda_jax.model.execution import Execution
 from lamda_jax.model.sharding import MeshShape
 from lamda_jax.stored import StoredModel
 
@@ -212,7 +212,6 @@ def load(
     activation: str | None = None,
 ) -> LanguageModel:
     """Loads a run or one of its steps, a Hugging Face folder or hub name, or a T5X checkpoint onto the devices."""
-    keep_compilations()
     stored = model if isinstance(model, StoredModel) else open_model(model, vocab=vocab, activation=activation)
     engine = Engine.of(stored, Execution(mesh_shape=mesh, dtype=dtype), cache_tokens)
     return LanguageModel(engine, stored.tokenizer, stored.abilities, stored.settings)

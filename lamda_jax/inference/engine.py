@@ -12,12 +12,12 @@ from jaxtyping import Array, Float
 
 from lamda_jax import hosts
 from lamda_jax.errors import InputError
-from lamda_jax.inference import passes
 from lamda_jax.inference.forward import Finals, Forward, Pool, cache_dtype
+from lamda_jax.inference.passes import Pass, Planner
 from lamda_jax.inference.prefix_tree import PrefixTree
 from lamda_jax.model.config import ModelConfig
 from lamda_jax.model.decoder import Weights
-from lamda_jax.model.execution import Execution
+from lamda_jax.model.execution import Execution, keep_compilations
 from lamda_jax.model.sharding import shard_count, sharding, weight_shardings
 from lamda_jax.stored import Index, StoredModel
 
@@ -79,11 +79,13 @@ class Engine:
         weight_shardings(config, execution.mesh)
         if cache_tokens is not None and not 1 <= cache_tokens <= MOST_CACHE_TOKENS:
             raise InputError(f"The cache holds from 1 to {MOST_CACHE_TOKENS:,} tokens, not {cache_tokens:,}.")
+        keep_compilations()
         self.config, self.execution, self.tree = config, execution, PrefixTree()
         self.max_length = longest_sequence(config)
         self.devices = shard_count(execution.mesh, "rows")
         self.full_batch = self.devices * (64 if execution.on_cpu else 256)
         """Sequences to decode together. With more, arithmetic and not memory bounds a step, and nothing is gained."""
+        self.planner = Planner.of(config.num_parameters, self.devices, fixed_cost=self.full_batch // self.devices // 4)
         self._forward = Forward(config, execution)
         self._outer: Weights = {}
         self._layers: list[Weights] = []
@@ -143,9 +145,10 @@ class Engine:
         """`readout` of the logits that follow each of `slots`, as NumPy arrays."""
         self.compute()
         parts, columns = [], [np.asarray(slots, np.int32), *arguments]
-        for start in range(0, len(slots), most := _MOST_LOGITS * self.devices):
+        most = self.planner.unpadded(_MOST_LOGITS * self.devices)  # So only the last part has padding to drop.
+        for start in range(0, len(slots), most):
             count = min(len(slots) - start, most)
-            rows = start + np.minimum(np.arange(passes.padded_size(count, self.devices)), count - 1)
+            rows = start + np.minimum(np.arange(self.planner.padded(count)), count - 1)
             parts.append(self._look(readout, *(x[rows] for x in columns)))
         try:
             fetched = hosts.fetch(parts)
@@ -157,7 +160,7 @@ class Engine:
     def compute(self) -> None:
         spans, self.tree.pending = self.tree.pending, []
         try:
-            for layout in passes.plan(self.tree, spans, self.devices, fixed_cost=self.full_batch // self.devices // 4):
+            for layout in self.planner.passes(self.tree, spans):
                 self._run(layout)
         except BaseException:  # After Ctrl-C in a notebook, half-written slots must not be found again.
             self._empty()
@@ -167,7 +170,7 @@ class Engine:
                 self.tree.release(span.path)
 
     @_relayed
-    def _run(self, layout: passes.Pass) -> None:
+    def _run(self, layout: Pass) -> None:
         x, context = self._forward.begin(self._outer, layout)
         for i, weights in enumerate(self._layers):
             x, self._pools[i] = self._forward.layer(weights, x, self._pools[i], context)

@@ -5,9 +5,10 @@ samples of one prompt read that prompt together.
 """
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -21,6 +22,9 @@ NOWHERE = np.iinfo(np.int32).max
 _KEY_COSTS = {1: 5.5, 4: 4.0, 16: 1.75, 64: 1.2}
 """For each size of group, the measured time that a key costs each token. Larger groups share the fetching."""
 _FEWEST_KEYS = 1024
+_ESSENTIAL_SIZES, _ESSENTIAL_GROUPS = (1, 16, 64, 512), (1, 16)
+_WORTH_A_PROGRAM = 1 << 27
+"""Multiplications that a shape must save in a pass. They take a CPU a millisecond, and compiling takes it a second."""
 
 
 class Pass(NamedTuple):
@@ -34,26 +38,52 @@ class Pass(NamedTuple):
     """Attention stops at the largest, so unused columns cost nothing."""
 
 
-def padded_size(count: int, devices: int = 1) -> int:
-    return devices * next(size for size in SIZES if size * devices >= count)
+@dataclasses.dataclass(frozen=True)
+class Planner:
+    sizes: tuple[int, ...]
+    groups: tuple[int, ...]
+    devices: int
+    fixed_cost: int
+    """The time that a pass takes to read the weights, in tokens on one device."""
 
+    @classmethod
+    def of(cls, parameters: int, devices: int, fixed_cost: int) -> Self:
+        """A small model gets few shapes: it would never earn back the compiling of the rest."""
+        sizes = [SIZES[-1]]
+        for size in reversed(SIZES[:-1]):
+            if size in _ESSENTIAL_SIZES or (sizes[0] - size) * parameters >= _WORTH_A_PROGRAM:
+                sizes.insert(0, size)
+        groups = tuple(_KEY_COSTS) if 16 * parameters >= _WORTH_A_PROGRAM else _ESSENTIAL_GROUPS
+        return cls(tuple(sizes), groups, devices, fixed_cost)
 
-def plan(tree: PrefixTree, spans: Sequence[Span], devices: int, fixed_cost: int) -> Iterator[Pass]:
-    """`fixed_cost` is the time that a pass takes to read the weights, in tokens on one device."""
-    waiting, left = collections.deque(spans), sum(span.size for span in spans)
-    while left:
-        count = min(left, devices * SIZES[-1])
+    def padded(self, count: int) -> int:
+        return self.devices * next(size for size in self.sizes if size * self.devices >= count)
+
+    def unpadded(self, count: int) -> int:
+        """The most of `count` tokens that fill a pass, or the smallest pass."""
+        return self.devices * max(size for size in self.sizes if size == 1 or size * self.devices <= count)
+
+    def passes(self, tree: PrefixTree, spans: Sequence[Span]) -> Iterator[Pass]:
+        waiting, left = collections.deque(spans), sum(span.size for span in spans)
+        while left:
+            count = self._next_count(waiting, left)
+            taken, total = _take(waiting, count), self.padded(count)
+            yield _lay_out(tree, taken, total, self._groups_for(taken, total))
+            left -= count
+
+    def _next_count(self, waiting: collections.deque[Span], left: int) -> int:
+        count, a_pass = min(left, self.devices * self.sizes[-1]), self.devices * self.fixed_cost
         # Every group of a pass reads as many keys as its widest. Rows that are decoding share few and so are wide.
         decoding = sum(1 for _ in itertools.takewhile(lambda span: span.size == 1, itertools.islice(waiting, count)))
-        if decoding >= devices * fixed_cost:
+        if decoding >= a_pass:
             count = decoding
-        exact = devices * max(size for size in SIZES if size == 1 or size * devices <= count)
-        if exact < count and exact + devices * fixed_cost + padded_size(count - exact, devices) < padded_size(
-            count, devices
-        ):
-            count = exact
-        yield _lay_out(tree, _take(waiting, count), padded_size(count, devices), devices)
-        left -= count
+        exact = self.unpadded(count)
+        return exact if exact < count and exact + a_pass + self.padded(count - exact) < self.padded(count) else count
+
+    def _groups_for(self, spans: list[Span], total: int) -> list[int]:
+        """Tokens go alone only where most of them are the only ones of their sequence."""
+        each, are_lone = total // self.devices, 2 * len(spans) > sum(span.size for span in spans)
+        return [size for size in self.groups if each % size == 0 and (size > 1 or are_lone)] or [1]
 
 
 def _take(waiting: collections.deque[Span], count: int) -> list[Span]:
@@ -83,9 +113,8 @@ def _grouped(spans: list[Span], size: int) -> list[_Group]:
     return [_Group(part) for part in iter(lambda: _take(waiting, size), [])]
 
 
-def _lay_out(tree: PrefixTree, spans: list[Span], total: int, devices: int) -> Pass:
-    each = total // devices
-    sizes = [size for size in _KEY_COSTS if each % size == 0 and (size > 1 or len(spans) > total // 2)] or [1]
+def _lay_out(tree: PrefixTree, spans: list[Span], total: int, sizes: list[int]) -> Pass:
+    """In groups of whichever of `sizes` makes attention cheapest."""
     layouts = {size: _grouped(spans, size) for size in sizes}
     widths = {size: max(len(group.keys) for group in groups) for size, groups in layouts.items()}
     size = min(sizes, key=lambda size: widths[size] * _KEY_COSTS[size])

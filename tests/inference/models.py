@@ -37,6 +37,10 @@ def rows_of(sequences):
     return [{"tokens": tokens} for tokens in sequences]
 
 
+def pairs_of(prompts, rows):
+    return [(prompt, output.tokens) for prompt, outputs in zip(prompts, rows, strict=True) for output in outputs]
+
+
 @functools.cache
 def _oracle(config):
     return jax.jit(lambda weights, tokens: jax.nn.log_softmax(oracle.logits(config, weights, tokens[None])[0]))

@@ -15,6 +15,7 @@ from tests.inference.models import (
     TALKER,
     assert_nothing_is_held,
     assert_true,
+    pairs_of,
     random_tokens,
     rows_of,
     score_pairs,
@@ -53,10 +54,6 @@ def distinct_beginnings(sequences):
 
 def tokens_of(rows):
     return [[output.tokens for output in outputs] for outputs in rows]
-
-
-def pairs_of(prompts, rows):
-    return [(prompt, output.tokens) for prompt, outputs in zip(prompts, rows, strict=True) for output in outputs]
 
 
 @pytest.mark.parametrize("config", [TALKER, LLAMA], ids=["lamda", "llama"])
@@ -100,6 +97,11 @@ def test_logits_are_formed_only_where_they_are_used(model, monkeypatch):
     monkeypatch.setattr(model.engine, "read", lambda f, slots, *rest: asked.append(len(slots)) or read(f, slots, *rest))
     score_pairs(model, [(context, answer)] * 3)
     assert sum(asked) == 4
+
+
+def test_more_logits_than_are_formed_at_once_come_back_in_order(model):
+    pairs = [(tokens[:1], tokens[1:]) for tokens in random_tokens(14, 190, 150, 170, 101)]
+    assert_true(score_pairs(model, pairs), pairs)
 
 
 def test_a_row_depends_on_the_seed_and_its_index_alone(model):
