@@ -53,7 +53,7 @@ setup(
         "sentencepiece>=0.2.3,<0.3",
         "seqio>=0.0.20,<0.1",
         "tantivy>=0.27,<0.28",
-        "tensorboardx>=2.6,<3",
+        "tensorboard>=2.22,<3",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets>=4.9.10,<5",
         "tensorflow-text>=2.22,<2.23",

@@ -12,11 +12,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from etils import epath
+from etils import epath, epy
 from tqdm import tqdm
 
 from lamda_jax import storage
 from lamda_jax.run_folder import EVENTS, METRICS
+
+with epy.lazy_imports():
+    from tensorboard.compat.proto import event_pb2
+    from tensorboard.summary.writer import record_writer
 
 _SHOWN = {"loss": "{:.3f}", "tokens_per_second": "{:,.0f}", "utilisation": "{:.0%}"}
 _LONGEST_LINE = 1 << 20
@@ -46,10 +50,6 @@ class Journal:
     """
 
     def __init__(self, folder: epath.Path, step: int, train_steps: int, may_write: Callable[[], None] = lambda: None):
-        # Imported late, since it imports PyTorch where that is installed. Its `SummaryWriter` is not used:
-        # after a failed write, that one's thread dies and the next write waits for ever.
-        from tensorboardX.event_file_writer import EventsWriter
-
         self._may_write = may_write
         self._uploads = _Uploads(folder, step, may_write) if storage.is_remote(folder) else None
         local = self._uploads.local if self._uploads else Path(folder)
@@ -60,7 +60,9 @@ class Journal:
                     length = _length_up_to(step, content)
                 file.truncate(length)
         (local / EVENTS).mkdir(exist_ok=True)
-        self._board = EventsWriter(os.fspath(local / EVENTS / "events"), f".{time.time_ns()}")
+        # TensorBoard's own writers hand events to a thread, from which a failed write does not come back to us.
+        self._board = record_writer.RecordWriter((local / EVENTS / f"events.out.tfevents.{time.time():.6f}").open("xb"))
+        self._event(0, file_version="brain.Event:2")
         self._event(step + 1, session_log={"status": "START"})  # TensorBoard drops what it had from there on.
         # A log file gets a line now and then, where a terminal gets a moving bar.
         interval = 0.2 if os.isatty(2) else 60
@@ -72,7 +74,6 @@ class Journal:
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
         self._may_write()
         self._event(step, summary={"value": [{"tag": k, "simple_value": v} for k, v in metrics.items()]})
-        self._board.flush()
         with self._path.open("a") as file:
             file.write(json.dumps({"step": step, **metrics}) + "\n")
         self._bar.set_postfix({name: form.format(metrics[name]) for name, form in _SHOWN.items()}, refresh=False)
@@ -94,9 +95,8 @@ class Journal:
             self._uploads.close()
 
     def _event(self, step: int, **content: Any) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.write(event_pb2.Event(wall_time=time.time(), step=step, **content).SerializeToString())
+        self._board.flush()
 
 
 class _Uploads:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lamda_jax import claims, storage
 from lamda_jax.errors import InputError, RunError, Stopped
@@ -52,17 +52,8 @@ def batches_that(act, at):
 
 
 def shown_by_tensorboard(folder):
-    """A record is its length, a checksum, an event and a checksum. A session's start drops later steps."""
-    shown = []
-    for file in sorted((folder / "tensorboard").iterdir()):
-        content = file.read_bytes()
-        while content:
-            end = 12 + int.from_bytes(content[:8], "little")
-            event, content = Event.FromString(content[12:end]), content[end + 4 :]
-            if event.session_log.status == event.session_log.START:
-                shown = [point for point in shown if point[0] < event.step]
-            shown += [(event.step, one.simple_value) for one in event.summary.value if one.tag == "loss"]
-    return shown
+    events = EventAccumulator(str(folder / "tensorboard")).Reload()
+    return [(event.step, event.value) for event in events.Scalars("loss")]
 
 
 @pytest.mark.parametrize("can_append", [True, False])
