@@ -131,8 +131,8 @@ def _training(execution: Execution) -> Outcome:
 
     def train() -> tuple[list[float], Any]:
         state, losses = learner.random_state(0), []
-        for _ in range(learner.train_steps):
-            state, metrics = learner.step(state, batch)
+        for step in range(learner.train_steps):
+            state, metrics = learner.step(state, batch, learner.rate(step))
             losses.append(float(hosts.fetch(metrics["loss"])))
         return losses, state.weights
 

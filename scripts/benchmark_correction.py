@@ -74,7 +74,7 @@ def share(options: argparse.Namespace) -> None:
 
     def step() -> None:
         nonlocal state
-        state = jax.block_until_ready(learner.step(state, batch, None)[0])
+        state = jax.block_until_ready(learner.step(state, batch, learner.rate(0))[0])
 
     learning = min(seconds(step) for _ in range(4))
     print(

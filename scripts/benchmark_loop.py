@@ -28,7 +28,6 @@ from lamda_jax import hosts
 from lamda_jax.configuration import configure
 from lamda_jax.data.batches import MixtureBatches
 from lamda_jax.data.store import TokenStore
-from lamda_jax.model.execution import keep_compilations
 from lamda_jax.model.sharding import MeshShape, sharding
 from lamda_jax.pretraining import Pretraining
 from lamda_jax.run_folder import METRICS
@@ -65,7 +64,8 @@ def loop(options: argparse.Namespace, scratch: Path) -> None:
     source = MixtureBatches(store, run.batch_size, run.sequence_length, run.seed)
     batches = [source.read(step, range(run.batch_size)) for step in range(options.steps)]
     learner = run.learner(job.model, NextToken(job.z_loss), options.steps)
-    bare, whole, saves = Contender(learner.step, learner.random_state(0), batches[0]), list[float](), list[float]()
+    bare = Contender(learner.step, learner.random_state(0), batches[0], learner.rate(0))
+    whole, saves = list[float](), list[float]()
 
     def bare_steps(some: list) -> None:
         for bare.batch in some:
@@ -89,7 +89,6 @@ def loop(options: argparse.Namespace, scratch: Path) -> None:
 
 def resume(options: argparse.Namespace, scratch: Path) -> None:
     """The long run is the short one with its step count changed, and a line of metrics for every step."""
-    keep_compilations()
     starts = {step: list[float]() for step in (10, 1_000_000)}
 
     def job(start: int, steps: int) -> Pretraining:

@@ -36,18 +36,19 @@ Z_LOSS = 1e-4
 
 
 class Contender:
-    """A compiled `step(state, batch) -> state, anything`."""
+    """A compiled `step(state, batch, *constants) -> state, anything`."""
 
-    def __init__(self, step: Any, state: Any, batch: Any):
+    def __init__(self, step: Any, state: Any, batch: Any, *constants: Any):
+        self.state, self.batch, self.constants = state, batch, constants
         started = time.perf_counter()
-        self.step, self.state, self.batch = step.lower(state, batch).compile(), state, batch
+        self.step = step.lower(state, batch, *constants).compile()
         self.compile_seconds = time.perf_counter() - started
         self.temporary_bytes = self.step.memory_analysis().temp_size_in_bytes
         self.seconds: list[float] = []
 
     def run(self) -> None:
         started = time.perf_counter()
-        self.state, _ = jax.block_until_ready(self.step(self.state, self.batch))
+        self.state, _ = jax.block_until_ready(self.step(self.state, self.batch, *self.constants))
         self.seconds.append(time.perf_counter() - started)
 
     @property
@@ -57,7 +58,7 @@ class Contender:
 
 def ours(config: ModelConfig, batch: Batch, execution: Execution, microbatches: int = 1) -> Contender:
     learner = Learner(config, Optimizer(), NextToken(Z_LOSS), execution, 1, microbatches)
-    return Contender(learner.step, learner.random_state(0), batch)
+    return Contender(learner.step, learner.random_state(0), batch, learner.rate(0))
 
 
 def with_adafactor(summed_loss: Callable[[Any, Batch], Any], weights: Any, batch: Batch) -> Contender:

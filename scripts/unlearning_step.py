@@ -50,14 +50,14 @@ def time_steps(model: str, forget: Sequence[Row], retain: Sequence[Row], steps: 
     learner, batches, table = Stage(method, Model(stored), run, curriculum, objective).parts(None)
     reference_seconds = time.perf_counter() - began
     state, placed = learner.state_from(loading.weights_on(execution.mesh, stored)), sharding(execution.mesh, "rows")
-    seconds, cpu_seconds = [], []
+    rows, seconds, cpu_seconds = batches.batch_size, [], []
     for step in range(steps + 1):
         began, used = time.perf_counter(), time.process_time()
-        rows = batches.read(step, hosts.own_rows(placed, batches.batch_size))
-        state, _ = jax.block_until_ready(learner.step(state, hosts.from_rows(rows, placed, batches.batch_size), table))
+        batch = hosts.from_rows(batches.read(step, hosts.own_rows(placed, rows)), placed, rows)
+        state, _ = jax.block_until_ready(learner.step(state, batch, learner.rate(step), table))
         seconds.append(time.perf_counter() - began)
         cpu_seconds.append(time.process_time() - used)
-    tokens = batches.layout.folded * batches.batch_size
+    tokens = batches.layout.folded * rows
     return StepTimes(reference_seconds, seconds[0], seconds[1:], tokens, cpu_seconds[1:])
 
 

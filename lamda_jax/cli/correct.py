@@ -25,7 +25,7 @@ from lamda_jax.correction.tasks.task import Input, Task
 from lamda_jax.correction.trajectories import MOST_DRAFTS, SelfCorrection, Trajectory, check_settings, without_overlap
 from lamda_jax.errors import InputError
 from lamda_jax.loading import open_model
-from lamda_jax.model.execution import Execution, keep_compilations
+from lamda_jax.model.execution import Execution
 from lamda_jax.model.sharding import MeshShape
 from lamda_jax.reporting import printable
 from lamda_jax.stored import StoredModel
@@ -34,7 +34,6 @@ logger = logging.getLogger(__name__)
 
 
 def train(options: argparse.Namespace) -> None:
-    keep_compilations()
     job = configure(["gin_configs/runs/correct.gin", *options.gin_file], options.bindings, options.imports)
     if not isinstance(job, Correction):
         raise InputError("These gin files describe another job than a corrector. Run it with lamda train.")

@@ -6,7 +6,6 @@ from typing import Any
 from lamda_jax import hosts
 from lamda_jax.cli.output import emit
 from lamda_jax.configuration import configure
-from lamda_jax.model.execution import keep_compilations
 from lamda_jax.run_folder import RunFolder
 from lamda_jax.training.journal import last_metrics
 
@@ -17,7 +16,6 @@ def prepare(options: argparse.Namespace) -> None:
 
 
 def train(options: argparse.Namespace) -> None:
-    keep_compilations()
     report_run(options, configure(options.gin_file, options.bindings, options.imports).train())
 
 
@@ -31,6 +29,5 @@ def report_run(options: argparse.Namespace, folder: RunFolder) -> None:
 def demo(options: argparse.Namespace) -> None:
     from lamda_jax.demo.stages import run_demo
 
-    keep_compilations()
     for stage in run_demo(options.out):
         emit(options, stage._asdict(), stage.summary)

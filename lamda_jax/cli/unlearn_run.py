@@ -5,7 +5,6 @@ import argparse
 from lamda_jax.cli.output import emit, write
 from lamda_jax.configuration import configure
 from lamda_jax.errors import Diverged, InputError
-from lamda_jax.model.execution import keep_compilations
 from lamda_jax.unlearning.grid import grid_points
 from lamda_jax.unlearning.job import Unlearning, sweep
 from lamda_jax.unlearning.results import Comparison, Result
@@ -14,7 +13,6 @@ DEFAULT_FILE = "gin_configs/runs/unlearn.gin"
 
 
 def run(options: argparse.Namespace) -> None:
-    keep_compilations()
     points = grid_points(options.grid + [f"SEED={options.seeds}"] * (options.seeds is not None))
     comparisons = sweep([_job(options, point) for point in points])
     for comparison in comparisons:

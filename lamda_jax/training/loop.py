@@ -78,7 +78,7 @@ class Trainer:
                 self._begin_timing(batch)
             self._profiler.before(self.step + 1, self.state)
             with jax.profiler.StepTraceAnnotation("train", step_num=self.step + 1):
-                self.state, metrics = self.learner.step(self.state, batch, self.reference)
+                self.state, metrics = self.learner.step(*self._arguments(batch))
             if running is not None:
                 self._record(self.step, self._finished(self.step, running))
             self.step, running = self.step + 1, metrics
@@ -96,6 +96,9 @@ class Trainer:
             if stopping:
                 raise self._stopped()
 
+    def _arguments(self, batch: Any) -> tuple[Any, ...]:
+        return self.state, batch, self.learner.rate(self.step), self.reference
+
     def _stopped(self) -> Stopped:
         return Stopped(f"Stopped and saved at step {self.step}. The same command resumes.")
 
@@ -107,7 +110,7 @@ class Trainer:
 
     def _begin_timing(self, batch: Any) -> None:
         """Compiling, evaluating and saving are left out of a step's rate."""
-        self.learner.step.lower(self.state, batch, self.reference).compile()
+        self.learner.step.lower(*self._arguments(batch)).compile()
         shapes = [x.shape for path, x in jax.tree.leaves_with_path(batch) if "decoder_input_tokens" in str(path[-1])]
         self._tokens = sum(map(math.prod, shapes))
         self._flops = sum(math.prod(s) * utilisation.flops_per_token(self.learner.config, s[-1]) for s in shapes)

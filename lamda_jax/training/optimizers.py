@@ -4,13 +4,12 @@ An optimiser's state does not hold the schedule, so a run can branch with anothe
 """
 
 import dataclasses
+import math
 import re
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
 
 from lamda_jax.errors import InputError, suggestion
 from lamda_jax.model.config import ModelConfig
@@ -40,19 +39,19 @@ class Schedule:
         if min(self.peak or 0, self.warmup_steps, self.decay_start or 0, self.final_share) < 0:
             raise InputError(f"{self} has a negative value.")
 
-    def rate(self, step: Int[Array, ""], train_steps: Int[Array, ""] | int) -> Float[Array, ""]:
+    def rate(self, step: int, train_steps: int) -> float:
         """For the update that follows `step` finished ones."""
         assert self.peak is not None
         usual = 10_000 if self.decay == "inverse_sqrt" else 0
         start = max(usual if self.decay_start is None else self.decay_start, self.warmup_steps)
-        progress = jnp.clip((step - start) / jnp.maximum(train_steps - start, 1), 0, 1)
-        shares: dict[str, Any] = {
+        progress = min(max(step - start, 0) / max(train_steps - start, 1), 1)
+        shares = {
             "constant": 1.0,
-            "inverse_sqrt": jnp.sqrt(max(start, 1) / jnp.maximum(step, max(start, 1))),
+            "inverse_sqrt": math.sqrt(max(start, 1) / max(step, start, 1)),
             "linear": 1 - (1 - self.final_share) * progress,
-            "cosine": 1 - (1 - self.final_share) * (1 - jnp.cos(jnp.pi * progress)) / 2,
+            "cosine": 1 - (1 - self.final_share) * (1 - math.cos(math.pi * progress)) / 2,
         }
-        return self.peak * shares[self.decay] * jnp.minimum((step + 1) / max(self.warmup_steps, 1), 1)
+        return self.peak * shares[self.decay] * min((step + 1) / max(self.warmup_steps, 1), 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

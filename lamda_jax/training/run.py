@@ -15,7 +15,7 @@ from lamda_jax import claims, hosts, storage
 from lamda_jax.data.tokenizer import Tokenizer
 from lamda_jax.errors import InputError
 from lamda_jax.model.config import ModelConfig
-from lamda_jax.model.execution import Execution
+from lamda_jax.model.execution import Execution, keep_compilations
 from lamda_jax.run_folder import RunFolder
 from lamda_jax.training import checkpoints
 from lamda_jax.training.keeping import Keep
@@ -70,6 +70,7 @@ class Run:
             raise InputError(
                 f"SEQUENCE_LENGTH={self.sequence_length} is over the model's limit of {config.max_length}."
             )
+        keep_compilations()
         learner = Learner(config, self.optimizer, objective, self.execution, train_steps, self.microbatches)
         learner.check(self.batch_size)
         return learner

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from lamda_jax.errors import InputError
 from lamda_jax.model.config import ModelConfig
@@ -82,9 +83,15 @@ class Learner:
         """A state at step 0, which takes over the memory of `weights`."""
         return jax.jit(self._start, out_shardings=self.shardings, donate_argnums=0)(weights)
 
+    def rate(self, step: int) -> np.float32:
+        return np.float32(self.optimizer.schedule.rate(step, self.train_steps))
+
     @functools.cached_property
     def step(self) -> Any:
-        """`step(state, batch, reference weights or None) -> state, metrics`. It reuses the state's memory."""
+        """`step(state, batch, rate, reference weights or None) -> state, metrics`. It reuses the state's memory.
+
+        The rate is an argument, so runs that differ in their schedule or their length share one compiled program.
+        """
         outputs = self.shardings, sharding(self.execution.mesh)
         user_has_chosen = any(name in os.getenv("XLA_FLAGS", "") for name in REPEATABLE_ON_GPU)
         options = REPEATABLE_ON_GPU if self.execution.device.platform == "gpu" and not user_has_chosen else ()
@@ -100,13 +107,14 @@ class Learner:
         objective = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), self.objective.initial_state())
         return TrainState(jnp.zeros((), jnp.int32), weights, optimizer, objective)
 
-    def _step(self, state: TrainState, batch: Any, reference: Weights | None = None) -> tuple[TrainState, Terms]:
+    def _step(
+        self, state: TrainState, batch: Any, rate: Float[Array, ""], reference: Weights | None = None
+    ) -> tuple[TrainState, Terms]:
         gradients, means = self.gradients(state, batch, reference)
         norm = optax.tree.norm(gradients)
         if (limit := self.optimizer.clip_norm) is not None:
             gradients = optax.tree.scale(limit / jnp.maximum(norm, limit), gradients)
 
-        rate = self.optimizer.schedule.rate(state.step, self.train_steps)
         weights, optimizer = dict(state.weights), {}
         for name, transform in self.optimizer.transforms(self.config).items():
             update, optimizer[name] = transform.update(gradients[name], state.optimizer[name], weights[name])

@@ -23,7 +23,7 @@ def step_and_arguments(config, execution, rows, length):
     batch = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=layout), packed_batch(0, rows, length)
     )
-    return learner.step, (learner.abstract_state, batch)
+    return learner.step, (learner.abstract_state, batch, learner.rate(0))
 
 
 def compiled(*shape):

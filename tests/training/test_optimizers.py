@@ -38,7 +38,7 @@ def test_adafactor_treats_each_layer_as_optax_treats_a_leaf(name):
     ],
 )
 def test_schedules(settings, rates):
-    found = Schedule(peak=3.0, **settings).rate(np.array(list(rates)), 100)
+    found = [Schedule(peak=3.0, **settings).rate(step, 100) for step in rates]
     np.testing.assert_allclose(found, 3 * np.array(list(rates.values())), atol=1e-6)
 
 

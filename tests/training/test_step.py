@@ -25,7 +25,7 @@ def place(learner, batch):
 def three_steps(learner):
     state, history = learner.random_state(0), []
     for step in range(3):
-        state, metrics = learner.step(state, place(learner, packed_batch(step, 16, 24)), None)
+        state, metrics = learner.step(state, place(learner, packed_batch(step, 16, 24)), learner.rate(step))
         history.append(jax.device_get(metrics))
     return history, state
 
@@ -88,9 +88,16 @@ def test_adamw_with_clipping_and_frozen_parameters_against_numpy():
             m[name], v[name] = 0.8 * m[name] + 0.2 * g, 0.9 * v[name] + 0.1 * g**2
             direction = m[name] / (1 - 0.8**t) / (np.sqrt(v[name] / (1 - 0.9**t)) + 1e-4)
             weights[name] = weights[name] - 0.01 * t / 4 * (direction + decay * weights[name])
-        state, metrics = learner.step(state, batch)
+        state, metrics = learner.step(state, batch, learner.rate(t - 1))
         assert 0.01 < metrics["gradient_norm"] == pytest.approx(norm, rel=1e-5)
     assert_close(state.weights, weights, tolerance=1e-6)
+
+
+def test_another_schedule_or_length_of_run_is_the_same_program():
+    schedule = Schedule(peak=0.5, warmup_steps=3, decay="cosine")
+    other = dataclasses.replace(LEARNER, optimizer=Optimizer(schedule=schedule), train_steps=77)
+    ours, its = (one.step.lower(one.abstract_state, packed_batch(0, 16, 24), one.rate(1)) for one in (LEARNER, other))
+    assert ours.as_text() == its.as_text() and other.rate(1) != LEARNER.rate(1)
 
 
 @pytest.mark.parametrize("execution", [ONE, MIXED])

@@ -28,7 +28,7 @@ def lowered(on: Placement, devices: Sequence[Any]) -> jax.stages.Lowered:
         name: jax.ShapeDtypeStruct(shape, "float32" if name.endswith("weights") else "int32", sharding=layout)
         for name in Batch.__annotations__
     }
-    return learner.step.lower(learner.abstract_state, batch)
+    return learner.step.lower(learner.abstract_state, batch, learner.rate(0))
 
 
 def bytes_of(step: jax.stages.Compiled) -> Compiled:
