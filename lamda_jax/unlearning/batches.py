@@ -77,9 +77,17 @@ class Curriculum:
 class FoldedBatches:
     """A `BatchSource` with one row for each device and microbatch. Forget and retain examples share the rows."""
 
-    def __init__(self, curriculum: Curriculum, rows: int, reads_last: bool = False, constants: Constants | None = None):
+    def __init__(
+        self,
+        curriculum: Curriculum,
+        rows: int,
+        reads_last: bool = False,
+        constants: Constants | None = None,
+        least: Layout | None = None,
+    ):
         self.curriculum, self.batch_size, self.constants = curriculum, rows, constants or {}
-        self.layout = Layout.holding((row for step in range(curriculum.steps) for row in self._rows(step)), reads_last)
+        every_row = (row for step in range(curriculum.steps) for row in self._rows(step))
+        self.layout = Layout.holding(every_row, reads_last, least)
 
     def read(self, step: int, rows: Sequence[int]) -> dict[str, Any]:
         return self.layout.arrays(self._rows(step), rows, self.constants)

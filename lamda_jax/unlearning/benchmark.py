@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal
 
 from lamda_jax import loading
@@ -11,9 +11,11 @@ from lamda_jax.data.tokenizer import Example, Tokenizer
 from lamda_jax.errors import Diverged, InputError
 from lamda_jax.inference.engine import MOST_CACHE_TOKENS, Engine
 from lamda_jax.training.run import Run
+from lamda_jax.unlearning.batches import FoldedBatches
 from lamda_jax.unlearning.digests import canonical, weights_digest
 from lamda_jax.unlearning.durability import GROUP, Durability
 from lamda_jax.unlearning.evaluation import Evaluation, Evaluator
+from lamda_jax.unlearning.folding import Layout
 from lamda_jax.unlearning.judge import LOGS, Judge
 from lamda_jax.unlearning.log import Labels, Log
 from lamda_jax.unlearning.log_files import read_any_log
@@ -97,11 +99,11 @@ class Baselines:
 
     @functools.cached_property
     def full_model(self) -> Model:
-        return self._given.get("full") or self._tuned("full", self.retain + self.forget)
+        return self._given.get("full") or self._taught(self._tuning["full"])
 
     @functools.cached_property
     def retain_model(self) -> Model | None:
-        return self._tuned("retain", self.retain) if self._tunes_retain else self._given.get("retain")
+        return self._taught(self._tuning["retain"]) if self._tunes_retain else self._given.get("retain")
 
     @functools.cached_property
     def judge(self) -> Judge:
@@ -150,7 +152,8 @@ class Baselines:
 
     def _relearned(self, model: Model, teaching: Teaching, labels: Labels) -> Log:
         run, examples = teaching.run_on(len(self.forget), self.run), getattr(self, self.benchmark.durability.relearn_on)
-        return self.judge.of_model(_taught(f"{labels.method}-relearned", model, run, examples), labels)
+        stage = Stage.teaching(f"{labels.method}-relearned", model, run, examples)
+        return self.judge.of_model(self._taught(stage), labels)
 
     def _reads_alike(self, other: Tokenizer) -> bool:
         """A published model's tokenizer often differs from its base model's in what no row shows, such as padding."""
@@ -167,15 +170,29 @@ class Baselines:
         check_comparable(self.evaluator.blank, log, self.benchmark.data.rows)
         return dataclasses.replace(log, labels=Labels(role))
 
-    def _tuned(self, name: str, examples: Sequence[Example]) -> Model:
-        return _taught(name, self._given["initial"], self.benchmark.teaching.run_on(len(examples), self.run), examples)
+    @functools.cached_property
+    def _tuning(self) -> dict[str, Stage]:
+        """The stages of the models that were not given."""
+        rows = {} if "full" in self._given else {"full": self.retain + self.forget}
+        rows |= {"retain": self.retain} if self._tunes_retain else {}
+        return {
+            name: Stage.teaching(name, self._given["initial"], self.benchmark.teaching.run_on(len(own), self.run), own)
+            for name, own in rows.items()
+        }
 
+    @functools.cached_property
+    def _teaching_layout(self) -> Layout | None:
+        """Their rows are nearly the same, so one shape holds both with little more padding."""
+        layout = None
+        for stage in self._tuning.values():
+            layout = FoldedBatches(stage.curriculum, stage.rows, least=layout).layout
+        return layout
 
-def _taught(name: str, origin: Model, run: Run, examples: Sequence[Example]) -> Model:
-    stage = Stage.teaching(name, origin, run, examples)
-    if (step := stage.train()) is not None:
-        raise Diverged(f"Tuning the {name} model diverged by step {step}. Lower TUNING_RATE.")
-    return stage.model
+    def _taught(self, stage: Stage) -> Model:
+        stage = dataclasses.replace(stage, least_layout=lambda: self._teaching_layout)
+        if (step := stage.train()) is not None:
+            raise Diverged(f"Tuning the {stage.name} model diverged by step {step}. Lower TUNING_RATE.")
+        return stage.model
 
 
 def _tokenizer(model: Model) -> Tokenizer:

@@ -52,8 +52,10 @@ class Layout:
     """Whether states are read at the scored tokens themselves, and not before them, where they are predicted."""
 
     @classmethod
-    def holding(cls, rows: Iterable[Row], reads_last: bool) -> Self:
-        folded, unfolded, tokens, answers = 1, 1, dict[str, int](), dict[str, int]()
+    def holding(cls, rows: Iterable[Row], reads_last: bool, least: Self | None = None) -> Self:
+        """The smallest that holds `rows`, and all that `least` does."""
+        least = least or cls(1, 1, {}, {}, reads_last)
+        folded, unfolded, tokens, answers = least.folded, least.unfolded, dict(least.tokens), dict(least.answers)
         for row in rows:
             tree = _Tree.of(row, reads_last)
             folded = max(folded, len(tree.slots))

@@ -23,6 +23,7 @@ from lamda_jax.training.step import Learner
 from lamda_jax.tuning import open_run
 from lamda_jax.unlearning.batches import Curriculum, FoldedBatches, steps_for
 from lamda_jax.unlearning.digests import canonical, digest
+from lamda_jax.unlearning.folding import Layout
 from lamda_jax.unlearning.method_choice import name_of, settings_of
 from lamda_jax.unlearning.objective import Memorising, UnlearningObjective
 from lamda_jax.unlearning.reference import Reference
@@ -92,6 +93,8 @@ class Stage:
     """Its `model_dir` is the whole job's."""
     curriculum: Curriculum
     objective: UnlearningObjective | Memorising
+    least_layout: Callable[[], Layout | None] = lambda: None
+    """Stages that pad their rows alike share a compiled step."""
 
     @classmethod
     def teaching(cls, name: str, origin: Model, run: Run, examples: Sequence[Example]) -> "Stage":
@@ -112,6 +115,11 @@ class Stage:
             "optimizer": canonical(dataclasses.asdict(self.run.optimizer)),
             "precision": self.run.execution.compute_dtype.name,
         }
+
+    @property
+    def rows(self) -> int:
+        """In a step: one for each device and microbatch."""
+        return shard_count(self.run.execution.mesh, "rows") * self.run.microbatches
 
     @functools.cached_property
     def folder(self) -> RunFolder:
@@ -159,9 +167,8 @@ class Stage:
         if isinstance(objective, UnlearningObjective):
             reference = reference or Reference(self.origin.stored, run.execution)
             constants, table = reference.contribution(objective, self.curriculum)
-        rows = shard_count(run.execution.mesh, "rows") * run.microbatches
         reads_last = isinstance(objective, UnlearningObjective) and objective.block is not None
-        return learner, FoldedBatches(self.curriculum, rows, reads_last, constants), table
+        return learner, FoldedBatches(self.curriculum, self.rows, reads_last, constants, self.least_layout()), table
 
     def _trainer(self, reference: Reference | None) -> tuple[Trainer, FoldedBatches]:
         run, model = dataclasses.replace(self.run, model_dir=str(self.folder.path)), self.origin.stored

@@ -19,6 +19,7 @@ from lamda_jax.training.journal import read_metrics
 from lamda_jax.training.loop import Trainer
 from lamda_jax.unlearning import job as jobs
 from lamda_jax.unlearning import page, report
+from lamda_jax.unlearning.batches import FoldedBatches
 from lamda_jax.unlearning.evaluation import Evaluation, Evaluator, evaluate
 from lamda_jax.unlearning.judge import Judge
 from lamda_jax.unlearning.log import read_log, write_log
@@ -174,6 +175,20 @@ def test_a_stage_is_reused_only_if_all_that_decides_it_is_the_same(project):
     shutil.rmtree(project.path / "initial")
     (project.path / "other").rename(project.path / "initial")
     assert reused() == [False] * 3
+
+
+def test_the_full_and_the_retain_model_have_batches_of_one_shape(project, monkeypatch):
+    own, shared = [], []
+
+    def pretend(stage):
+        own.append(FoldedBatches(stage.curriculum, 1).layout)
+        shared.append(stage.parts(None)[1].layout)
+        vars(stage)["model"] = stage.origin
+
+    monkeypatch.setattr(Stage, "train", pretend)
+    (plan,) = jobs._plans([project.job("Teaching.batch_size=16")])
+    assert plan.baselines.retain_model and plan.baselines.full_model
+    assert own[0] != own[1] and shared[0] == shared[1] and shared[0].folded == max(one.folded for one in own)
 
 
 def test_a_stopped_run_resumes_to_the_same_weights_with_stand_ins(first, project, monkeypatch):
