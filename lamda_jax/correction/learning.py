@@ -17,7 +17,7 @@ from lamda_jax.correction.generators.generator import Generator
 from lamda_jax.correction.model_generator import ModelGenerator
 from lamda_jax.correction.pairs import Pairing
 from lamda_jax.correction.pool import Pool
-from lamda_jax.correction.pool_log import PoolLog, identity
+from lamda_jax.correction.pool_log import PoolLog, as_first_named, identity
 from lamda_jax.correction.pooling import Pooling, collect_drafts, require_pairs
 from lamda_jax.correction.rounds import Rounds
 from lamda_jax.correction.saved_embeddings import SavedEmbeddings
@@ -213,7 +213,7 @@ class Correction(Tuning):
         """What inference needs to know. It follows the weights into an export."""
         made_with: dict[str, Any] = {
             "task": self._task.describe(self._inputs[0]),
-            "generator": self._generator.describe(),
+            "generator": as_first_named(self._generator.describe(), self.run.folder.path / POOL),
         }
         made_with |= {"sampling": self.pooling.sampling, "feedback": self.feedback}
         return json.loads(json.dumps({"format_version": FORMAT_VERSION, **made_with}))

@@ -60,7 +60,7 @@ class ModelGenerator:
         origin, step = self.stored.origin, self.stored.step
         if step is not None and (run := RunFolder.at(origin)).exists():
             return str(run.checkpoints / str(step))
-        return str(path) if (path := storage.absolute(origin)).exists() else origin
+        return storage.lasting_name(origin)
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "model", "model": self.location, "as_dialog": self.as_dialog}

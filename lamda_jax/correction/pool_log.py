@@ -26,7 +26,7 @@ from lamda_jax.data.differences import differences
 from lamda_jax.errors import InputError, Stopped
 from lamda_jax.training.stopping import stop_requests
 
-SNAPSHOT = "pool.jsonl"
+SNAPSHOT, _MADE_WITH = "pool.jsonl", "pool.json"
 _OUTPUTS_A_PART, _SCORED_AT_ONCE = 256, 64
 
 logger = logging.getLogger(__name__)
@@ -46,6 +46,15 @@ def identity(one: Input) -> str:
     return hashlib.sha256(row.encode()).hexdigest()[:16]
 
 
+def as_first_named(generator: dict[str, Any], folder: epath.Path) -> dict[str, Any]:
+    """A generator's description, with its path spelt as the pool in `folder` has it if both lead to one place."""
+    path, field = folder / _MADE_WITH, {"model": "model", "drafts": "path"}.get(generator.get("kind", ""))
+    if not (field and path.exists()):
+        return generator
+    first = storage.read_versioned(path, FORMAT_VERSION).get("made_with", {}).get("generator", {}).get(field)
+    return generator | {field: first} if first and storage.is_same(first, generator[field]) else generator
+
+
 @dataclasses.dataclass(frozen=True)
 class PoolLog:
     folder: epath.Path
@@ -57,7 +66,7 @@ class PoolLog:
         """Refuses to mix the outputs of two generators, or the values of two tasks."""
 
         def on_leader() -> None:
-            path, wanted = self.folder / "pool.json", json.loads(json.dumps(made_with))
+            path, wanted = self.folder / _MADE_WITH, json.loads(json.dumps(made_with))
             if not self._parts(0):
                 storage.write_json(path, {"format_version": FORMAT_VERSION, "made_with": wanted})
             elif found := list(differences(storage.read_versioned(path, FORMAT_VERSION).get("made_with"), wanted)):

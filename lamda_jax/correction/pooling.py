@@ -1,7 +1,6 @@
 """Filling the pool with a generator's drafts, and exploring with the corrector."""
 
 import dataclasses
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,8 +15,6 @@ from lamda_jax.correction.pool_log import PoolLog, Sampled, shown
 from lamda_jax.errors import InputError
 
 MOST_SLOTS = 1024
-
-logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import re
+import shutil
 import sys
 from unittest import mock
 
@@ -166,6 +167,16 @@ def test_the_ablations_are_switches_and_drafts_may_come_from_the_file(place, tmp
     assert {(one["round"], one["feedback"]) for one in lines_of((tmp_path / "pool/pool.jsonl").read_text())} == {
         (0, "")
     }
+
+
+def test_a_resume_takes_another_path_to_the_same_drafts_and_no_other_file(place, tmp_path, capfd):
+    drafts = write_rows(tmp_path / "drafts.jsonl", [{"prompt": one, "outputs": ["a", "b", "c"]} for one in PROMPTS])
+    (tmp_path / "link.jsonl").symlink_to(drafts)
+    shutil.copy(drafts, tmp_path / "copy.jsonl")
+    settings = {"GENERATOR": None, "INITIAL_CHECKPOINT_PATH": place / "generator", "EXPLORATION": False}
+    for name, code in {"drafts": 0, "link": 0, "copy": 2}.items():
+        assert main(training(place, tmp_path / "run", DRAFTS_PATH=tmp_path / f"{name}.jsonl", **settings)) == code
+    assert "started otherwise" in capfd.readouterr().err
 
 
 def test_run_prints_a_line_for_each_row_with_the_best_output_seen(place, corrector, capfd):

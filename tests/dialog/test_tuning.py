@@ -66,10 +66,10 @@ def test_a_rerun_harms_no_earlier_stage_and_uses_nothing_stale(first_run, tmp_pa
     (transcripts := tmp_path / "transcripts.json").write_text('{"messages": ["Hi"], "steps": []}')
     initial, both = str(first_run.path / "run"), ("discriminators", "generation")
 
-    def train(steps, rating, **settings):
+    def train(steps, rating, name="run", **settings):
         monkeypatch.setattr(DialogModel, "rate", lambda _, rows: [{"sensible": rating} for _ in rows])
         run = Run(
-            model_dir=f"{tmp_path}/run",
+            model_dir=f"{tmp_path}/{name}",
             initial_checkpoint=initial,
             train_steps=steps,
             sequence_length=32,
@@ -81,6 +81,9 @@ def test_a_rerun_harms_no_earlier_stage_and_uses_nothing_stale(first_run, tmp_pa
         train(1, rating=0.0)
     train(1, rating=1.0)
     initial += "/"  # The same model, so the replies that it kept are used again.
+    (tmp_path / "run").rename(tmp_path / "moved")
+    train(2, rating=0.0, name="moved")
+    (tmp_path / "moved").rename(tmp_path / "run")
     folder = train(2, rating=0.0)
     assert (RunFolder(folder.path / "stages/discriminators").steps(), folder.steps()) == ([1], [1, 2])
     with pytest.raises(InputError, match=r"ended with safety_recall=0\.9"):

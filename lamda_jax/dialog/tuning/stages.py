@@ -105,8 +105,15 @@ class DialogTuning(Tuning):
                 dialogs = job._filtered(self.run.folder)
             unfiltered = stage == DISCRIMINATORS and self.minimum_quality is not None
             dataclasses.replace(job, dialogs=None if unfiltered else dialogs)._tune(stage, self.run.folder)
-            initial = str(run.folder.checkpoints / str(run.folder.steps()[-1]))
+            if later := folders[at + 1 :]:
+                initial = self._last_step(run.folder, as_known_to=later[0])
         return self.run.folder
+
+    def _last_step(self, stage: RunFolder, as_known_to: RunFolder) -> str:
+        """The job's folder may have moved since the next stage recorded where it began."""
+        step, started = str(stage.checkpoints / str(stage.steps()[-1])), hosts.on_leader(as_known_to.to_resume)
+        recorded = started["began"]["from"] if started else step
+        return recorded if recorded.endswith(step.removeprefix(str(self.run.folder.path))) else step
 
     def _tune(self, stage: str, shelf: RunFolder) -> None:
         model = _with_marks(self._latest_model(stage))
