@@ -8,12 +8,13 @@ so the times are those of the product around a model: starting, reading, compili
 
 import argparse
 import shlex
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from scripts.measuring import LAMDA, Cost, measure
-from scripts.workload import write_workload
 
 PRETRAINING = (
     "--gin_file=gin_configs/models/tiny.gin --gin_file=gin_configs/runs/pretrain.gin --gin.CORPUS_DIR={demo}/corpus "
@@ -32,6 +33,8 @@ class Case(NamedTuple):
     """For a shell. `{times}` is 1 or 10, and `{files}` is the workload of that size."""
     first: str | None = None
     """An untimed command that makes the input."""
+    until: str | None = None
+    """For a command that does not end: what it prints when it is ready."""
 
 
 CASES = (
@@ -50,12 +53,15 @@ CASES = (
     Case("export", None, "{demo}/pretrained out"),
     Case("export --format=t5x", None, "{demo}/pretrained out"),
     Case("chat", "4 turns", "{demo}/agent " + SHORT + " < {files}/turns.txt"),
+    Case("serve", "1,000 passages", "{demo}/agent --port=0 --documents={files}/passages.jsonl", until="Serving"),
     Case("tools", "1,000 passages", "'Coach 7' --documents={files}/passages.jsonl"),
     Case("dialog filter", "100 dialogs", "{demo}/agent {files}/dialogs.jsonl"),
     Case("dialog eval", "100 ratings", "{demo}/agent {files}/ratings.jsonl"),
     Case("dialog transcripts", "1,000 sums", "--arithmetic={times}000"),
     Case("dialog report", "1,500 ratings", "{files}/many_ratings.jsonl"),
     Case("dialog queue", "100 dialogs", "ratings.db {files}/dialogs.jsonl"),
+    Case("dialog export", "100 ratings", "{files}/ratings.db ratings.jsonl"),
+    Case("dialog new-code", None, "{files}/ratings.db timer"),
     Case(
         "correct train",
         "30 inputs, 10 steps",
@@ -88,7 +94,7 @@ def cold_and_warm(case: Case, demo: Path, files: Path, times: int) -> list[Cost]
         words = arguments.format(demo=shlex.quote(str(demo)), files=shlex.quote(str(files)), times=times)
         with tempfile.TemporaryDirectory() as folder:
             command = f"unset JAX_COMPILATION_CACHE_DIR; exec {shlex.join(LAMDA)} {words}"
-            return measure(["sh", "-c", command], Path(folder), XDG_CACHE_HOME=str(cache))
+            return measure(["sh", "-c", command], Path(folder), until=case.until, XDG_CACHE_HOME=str(cache))
 
     if case.first:
         run(case.first, files / "cache")
@@ -105,7 +111,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         workloads = {times: Path(scratch, str(times)) for times in (1, 10)}
         for times, files in workloads.items():
-            write_workload(options.demo, files, times)
+            # Apart, since a command's peak of memory counts that of the process that started it.
+            subprocess.run([sys.executable, "-m", "scripts.workload", options.demo, files, str(times)], check=True)
         for case in CASES:
             if options.only and case.name not in options.only:
                 continue

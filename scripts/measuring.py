@@ -25,13 +25,21 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measure(words: list[str], folder: Path, mark: str | None = None, **environment: str) -> Cost:
-    """Runs a command. With `mark`, its seconds are the median between the lines of output that hold it."""
-    started = time.perf_counter()
+def measure(
+    words: list[str], folder: Path, mark: str | None = None, until: str | None = None, **environment: str
+) -> Cost:
+    """Runs a command, and stops it if it prints `until`.
+
+    With `mark`, its seconds are the median between the lines of output that hold it.
+    """
+    started, lines = time.perf_counter(), []
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     environment |= {"PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(words, cwd=folder, env=os.environ | environment, text=True, **pipes) as process:
-        lines = [(time.perf_counter(), line) for line in process.stdout or ()]
+        for line in process.stdout or ():
+            lines.append((time.perf_counter(), line))
+            if until and until in line:
+                process.terminate()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(words)} failed:\n{''.join(line for _, line in lines[-30:])}")

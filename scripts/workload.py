@@ -1,7 +1,11 @@
-"""Inputs for the demo's models, at a multiple of a usual size. No two rows are alike, so no cache flatters a time."""
+"""Inputs for the demo's models, at a multiple of a usual size. No two rows are alike, so no cache flatters a time.
+
+python -m scripts.workload DEMO_DIR OUT_DIR TIMES
+"""
 
 import itertools
 import random
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +13,8 @@ from typing import Any
 from lamda_jax import storage
 from lamda_jax.data.records import read_records
 from lamda_jax.demo.corpus import TOWNS
+from lamda_jax.dialog.rating_queue import read_replies
+from lamda_jax.dialog.rating_store import RatingStore
 from lamda_jax.unlearning.synthesis import synthesize
 
 Row = dict[str, Any]
@@ -38,6 +44,15 @@ def write_workload(demo: Path, folder: Path, times: int) -> None:
     turns = (f"What is {n + 2} plus {n % 7}?" if n % 2 else row["prompt"] for n, row in examples("questions"))
     (folder / "turns.txt").write_text("\n".join(itertools.islice(turns, 4 * times)), encoding="utf-8")
     synthesize(folder / "authors", authors=4 * times, questions=4, seed=0, forget=(25,), general_rows=4 * times)
+    _rate(folder / "ratings.db", folder / "dialogs.jsonl", 100 * times)
+
+
+def _rate(database: Path, dialogs: Path, count: int) -> None:
+    with RatingStore(database) as store:
+        store.add(read_replies(dialogs)[:count])
+        rating = store.enrol("timer", "model").current
+        while rating:
+            rating = store.answer("timer", rating.reply_id, {"sensible": "yes"}, skip_rest=True).current
 
 
 def _mixed(rows: list[Row]) -> list[Row]:
@@ -54,3 +69,7 @@ def _diary() -> Iterator[Row]:
     for number in itertools.count():
         outputs = [f"On day {number} my {rng.choice(['aunt', 'uncle'])} walked to {town}." for town in towns]
         yield {"constraints": [str(number), "aunt", rng.choice(towns)], "outputs": outputs}
+
+
+if __name__ == "__main__":
+    write_workload(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
