@@ -1,5 +1,6 @@
 """A model's weights and its cache, on the mesh."""
 
+import concurrent.futures
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -27,6 +28,7 @@ MOST_CACHE_TOKENS = 1 << 22
 _CPU_CACHE_BYTES = 1 << 30
 _MOST_SLOTS = 1 << 18
 _MOST_LOGITS = 256
+_READERS = 4
 _POOL_AXES = (None, "heads")
 
 
@@ -94,7 +96,7 @@ class Engine:
 
     @classmethod
     def of(cls, model: StoredModel, execution: Execution, cache_tokens: int | None = None) -> Self:
-        """Each host reads only its devices' shards, a layer at a time."""
+        """Each host reads only its devices' shards, a few of a layer's arrays at a time."""
         engine = cls(model.config, execution, cache_tokens)
 
         def place(name: str, layer: int | None) -> Array:
@@ -108,7 +110,8 @@ class Engine:
 
             return hosts.from_slices(read, shape, sharding(execution.mesh, *axes))
 
-        engine._install(place)
+        with concurrent.futures.ThreadPoolExecutor(_READERS) as readers:
+            engine._install(place, readers.map)
         return engine
 
     def set_weights(self, weights: Weights) -> None:
@@ -190,14 +193,15 @@ class Engine:
             self.execution.compute_dtype if is_matrix else jnp.float32,
         )
 
-    def _install(self, place: Callable[[str, int | None], Array]) -> None:
+    def _install(self, place: Callable[[str, int | None], Array], each: Callable[..., Iterator[Array]] = map) -> None:
         self._outer, self._layers = {}, [{} for _ in range(self.config.num_layers)]
-        for name in self.config.parameters():
-            if name.startswith("layers."):
-                for layer, weights in enumerate(self._layers):
-                    weights[name.removeprefix("layers.")] = place(name, layer)
-            else:
-                self._outer[name] = place(name, None)
+        wanted = [
+            (name, layer)
+            for name in self.config.parameters()
+            for layer in (range(self.config.num_layers) if name.startswith("layers.") else [None])
+        ]
+        for (name, layer), weight in zip(wanted, each(lambda one: place(*one), wanted), strict=True):
+            (self._outer if layer is None else self._layers[layer])[name.removeprefix("layers.")] = weight
         self.tree.forget()
 
     @_relayed
