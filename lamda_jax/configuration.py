@@ -123,7 +123,7 @@ def _operative_config() -> str:
 def _locate(file: str) -> epath.Path:
     """The user's own file wins over a shipped one of the same name."""
     shipped = SHIPPED / file.removeprefix("lamda_jax/").removeprefix("gin_configs/")
-    for path in (epath.Path(file).expanduser(), shipped):
+    for path in (storage.absolute(file), shipped):
         if path.exists() and not path.is_dir():
             return path
     known = [f"gin_configs/{path.parent.name}/{path.name}" for path in SHIPPED.glob("*/*.gin")]

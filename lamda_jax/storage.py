@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import importlib.util
 import io
 import json
 import os
@@ -14,16 +15,27 @@ from etils import epath
 from lamda_jax.errors import InputError
 
 T = TypeVar("T")
+_DRIVERS = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs", "hf": "huggingface_hub"}
+"""The schemes that etils opens."""
 
 
 def is_remote(path: epath.PathLike) -> bool:
-    return "://" in os.fspath(path)
+    """Whether it is on object storage. Any other URL is refused, since nothing here can open one."""
+    scheme, is_url, _ = os.fspath(path).partition("://")
+    if is_url and scheme not in _DRIVERS:
+        raise InputError(
+            f"{path} is a URL, and a path on a disk or on gs:// is needed. Download a file first. "
+            "Name what is on the hub as owner/name, and an API with --endpoint."
+        )
+    if is_url and not importlib.util.find_spec(_DRIVERS[scheme]):
+        raise InputError(f"{path} needs the package {_DRIVERS[scheme]}, which is not installed.")
+    return bool(is_url)
 
 
 def absolute(path: epath.PathLike) -> epath.Path:
-    found: Any = epath.Path(path)
     if not is_remote(path):
-        return found.expanduser().resolve()
+        return epath.Path(path).expanduser().resolve()
+    found: Any = epath.Path(path)
     # fsspec keeps a listing for ever, and would hide what other hosts and TensorStore have written since.
     if open_filesystem := getattr(found._backend, "fs", None):
         listings = open_filesystem(path).dircache
@@ -39,8 +51,8 @@ def lasting_name(name: str) -> str:
 
 def is_same(one: str, other: str) -> bool:
     """Whether two paths lead to one place, where there need be nothing. `absolute` follows no link."""
-    if is_remote(one) or is_remote(other):
-        return epath.Path(one) == epath.Path(other)
+    if one == other or is_remote(one) or is_remote(other):
+        return one.rstrip("/") == other.rstrip("/")
     return os.path.realpath(absolute(one)) == os.path.realpath(absolute(other))
 
 

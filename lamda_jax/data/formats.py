@@ -21,7 +21,7 @@ Rows = Iterator[tuple[int, Any]]
 LONGEST_ROW = 1 << 28
 _BLOCK = 1 << 20
 _NOT_SPACE = re.compile(r"\S")
-_FENCE = re.compile(r"(`{3,}|~~~) ?[\w+-]*")
+_FENCE = re.compile(r"`{3,} ?[\w+-]*|~~~ ?(csv|tsv|jsonl?|te?xt)?")
 
 
 class Part(NamedTuple):

@@ -68,9 +68,10 @@ class Reader:
 
     def format_of(self, file: File) -> str:
         if not (found := self.format or files.format_of(file.path)):
-            raise InputError(
-                f"The format of {file.path} is unknown. End its name in one of {', '.join(files.SUFFIXES)}."
-            )
+            advice = f"End its name in one of {', '.join(files.SUFFIXES)}."
+            if file.path.lower().endswith((".db", ".sqlite", ".sqlite3")):
+                advice = "If it is the page's database, write its ratings to a file with `lamda dialog export`."
+            raise InputError(f"The format of {file.path} is unknown. {advice}")
         return "lines" if found == "text" and self.lines else found
 
     def read(self, origin: File | str, part: Part, *, exact_rows: bool = True) -> Iterator[Record]:

@@ -4,6 +4,7 @@ import importlib.resources
 
 from etils import epath
 
+from lamda_jax import storage
 from lamda_jax.data.examples import has
 from lamda_jax.data.records import messages_of, read_records, text_of
 from lamda_jax.data.tokenizer import Message
@@ -14,7 +15,7 @@ SHIPPED = ("everest", "music")
 
 def read_role(name: str) -> list[Message]:
     """A shipped role by name, or a file: one row of `messages`, a row for each turn, or text as a system message."""
-    path = epath.Path(name).expanduser()
+    path = storage.absolute(name)
     if name.lower() in SHIPPED and (path.is_dir() or not path.exists()):
         path = epath.Path(str(importlib.resources.files(__name__) / f"{name.lower()}.json"))
     if not path.exists():
