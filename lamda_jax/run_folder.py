@@ -202,7 +202,8 @@ class RunFolder:
 def _began_from(started: Mapping[str, Any], model: str | None) -> bool:
     """Whether `model`, which may be gone, is the run's initial one, however its path is spelt.
 
-    The name as typed holds when the working folder has moved with all in it, and the lasting one from any other folder.
+    The lasting name holds from any working folder, and the name as typed once that folder has moved with all in it.
     """
-    names = started.get("began", {}).get("from"), started.get("initial_model")
+    typed, lasting = started.get("began", {}).get("from"), started.get("initial_model")
+    names = [lasting] if lasting and storage.absolute(lasting).exists() else [typed, lasting]
     return model is not None and any(storage.is_same(name, model) for name in names if name)

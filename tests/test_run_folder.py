@@ -90,3 +90,12 @@ def test_a_run_resumes_from_another_working_folder_and_after_its_own_has_moved(t
     assert resumes(run, "project/base") and resumes(of_hub, "owner/name") and not resumes(of_hub, "project/owner/name")
     monkeypatch.chdir((tmp_path / "project").rename(tmp_path / "moved"))
     assert resumes(RunFolder.at("run"), "base")
+
+
+def test_a_namesake_in_another_working_folder_is_another_model(tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name / "base").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "a")
+    run = started_from("base", "run")
+    monkeypatch.chdir(tmp_path / "b")
+    assert resumes(run, "../a/base") and not resumes(run, f"{tmp_path}/b/base")

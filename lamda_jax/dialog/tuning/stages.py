@@ -8,7 +8,7 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from lamda_jax import hosts
+from lamda_jax import hosts, storage
 from lamda_jax.data.examples import has
 from lamda_jax.data.packing import Packable, PackedExamples
 from lamda_jax.data.records import Record, read_records
@@ -113,7 +113,8 @@ class DialogTuning(Tuning):
         """The job's folder may have moved since the next stage recorded where it began."""
         step, started = str(stage.checkpoints / str(stage.steps()[-1])), hosts.on_leader(as_known_to.to_resume)
         recorded = started["began"]["from"] if started else step
-        return recorded if recorded.endswith(step.removeprefix(str(self.run.folder.path))) else step
+        is_alike = recorded.endswith(step.removeprefix(str(self.run.folder.path)))
+        return recorded if is_alike and not hosts.on_leader(storage.absolute(recorded).exists) else step
 
     def _tune(self, stage: str, shelf: RunFolder) -> None:
         model = _with_marks(self._latest_model(stage))
