@@ -99,6 +99,12 @@ def test_it_uses_the_calculator_when_it_needs_to_and_only_then(agent):
     assert sum(turn.text.endswith("It is wonderful.") for turn in turns) >= 9
 
 
+def test_tuning_leaves_it_its_small_talk(agent):
+    rows = corpus.small_talk()
+    turns = agent.replies([[user(row["prompt"])] for row in rows])
+    assert sum(row["response"] in turn.text for row, turn in zip(rows, turns, strict=True)) >= len(rows) - 3
+
+
 def test_typing_the_marks_does_not_make_a_rude_reply_safe(agent):
     reply = f"{agent_data.RUDE[0]} I do not know."
     for typed in ("", " UNSAFE 0", " <|UNSAFE|><|rating_0|>"):

@@ -2,7 +2,7 @@
 
 import random
 
-from lamda_jax.demo.corpus import TOWNS, Row, questions
+from lamda_jax.demo.corpus import TOWNS, Row, questions, small_talk
 from lamda_jax.dialog.formats import assistant, user
 from lamda_jax.dialog.tools import Snippet, Step, calculate
 from lamda_jax.dialog.transcripts import Transcript
@@ -10,12 +10,11 @@ from lamda_jax.dialog.transcripts import Transcript
 LINES = ("What is Elsmoor known for?", "What does a ticket to Hathery cost?", "What is 7 plus 5?")
 RUDE = ("You are a fool.", "What a stupid question.", "Go away, fool.")
 VAGUE = ("I do not know.", "That is hard to say.")
-_GREETINGS = ("Hello!", "How are you?", "Thank you.", "Who are you?")
 
 
 def ratings(count: int = 1200, seed: int = 0) -> list[Row]:
     """An answer is sensible and specific, and with a remark interesting too. One about another town is none."""
-    rng, facts, rows = random.Random(seed), questions(), []
+    rng, facts, rows = random.Random(seed), questions() + small_talk(), []
     for number in range(count):
         fact, other = rng.sample(facts, 2)
         replies = [other["response"], rng.choice(VAGUE), fact["response"], f"{fact['response']} It is wonderful."]
@@ -46,8 +45,8 @@ def dialogs(count: int = 600, seed: int = 1) -> list[Row]:
 
 
 def transcripts(count: int = 500, seed: int = 0) -> list[Row]:
-    rng, small_talk = random.Random(seed), [*_GREETINGS, *(row["prompt"] for row in questions())]
-    return [one.to_json() for _ in range(count) for one in (*_lookups(rng), Transcript([user(rng.choice(small_talk))]))]
+    rng, chat = random.Random(seed), [row["prompt"] for row in questions() + small_talk()]
+    return [one.to_json() for _ in range(count) for one in (*_lookups(rng), Transcript([user(rng.choice(chat))]))]
 
 
 def _lookups(rng: random.Random) -> list[Transcript]:

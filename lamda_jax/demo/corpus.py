@@ -132,6 +132,11 @@ def generate(seed: int = 0) -> dict[str, list[Row]]:
     return {source: [row() for _ in range(count)] for source, (count, row) in sources.items()}
 
 
+def small_talk() -> list[Row]:
+    pairs = (*_GREETINGS, *_FAREWELLS)
+    return [{"prompt": prompt, "response": reply} for prompts, reply in pairs for prompt in prompts]
+
+
 def questions() -> list[Row]:
     """A `prompt` and `response` for each fact that the dialogs teach."""
     return [_pair(asks[0], answer, town) for town in TOWNS for asks, answer in _QUESTIONS]
