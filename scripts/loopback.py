@@ -20,7 +20,7 @@ from types import SimpleNamespace
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["lamda_jax.cli.training", "lamda_jax.cli.inference", "lamda_jax.cluster", "tensorboardX"]
+    ["lamda_jax.cli.training", "lamda_jax.cli.inference", "lamda_jax.cluster", "tensorboard.compat.proto.event_pb2"]
 )
 atexit.register(multiprocessing.forkserver._forkserver._stop)  # type: ignore[attr-defined]
 

@@ -1,7 +1,9 @@
 """How a decoder is computed. Nothing here changes what it computes, beyond rounding."""
 
+import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,6 +15,7 @@ from lamda_jax import storage
 from lamda_jax.errors import InputError, suggestion
 from lamda_jax.model.sharding import MeshShape, sharding
 
+_LEAST_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 _CHOICES = {
     "dtype": ("auto", "float32", "bfloat16"),
     "remat": ("elementwise", "layer"),
@@ -23,8 +26,10 @@ _CHOICES = {
 def keep_compilations() -> None:
     """Turns on JAX's persistent cache, in the user's cache folder, unless they have set it up themselves."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+        with contextlib.suppress(RuntimeError):  # A container's user may have no home.
+            jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder("compiled")))
+        if _LEAST_SECONDS.upper() not in os.environ:
+            jax.config.update(_LEAST_SECONDS, 0.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
