@@ -13,7 +13,8 @@ def queue(options: argparse.Namespace) -> None:
     with RatingStore(options.database) as store:
         added = store.add(replies)
     known = len(replies) - added
-    text = f"Added {added:,} replies to {options.database}." + f" It already had {known:,}." * bool(known)
+    text = f"Added {added:,} replies to {options.database}."
+    text += f" Another {known:,} were there already, or repeated." * bool(known)
     emit(options, {"database": options.database, "added": added, "already_there": known}, text)
 
 

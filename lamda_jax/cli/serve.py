@@ -32,6 +32,7 @@ def serve(options: argparse.Namespace) -> None:
         lambda: _upstream(options) if options.endpoint else _local(options),
         lambda url: emit(options, {"url": url, "model": name}, f"Serving {name}. Page: {url}/  API: {url}/v1"),
         name=name,
+        rated_as=f"{name} + {options.corrector}" if options.corrector and not options.name else name,
         role_name=pathlib.PurePath(options.role or "").stem,
         **_given(options, "host", "port", "ratings", "show_candidates", "max_requests", "seed"),
     )

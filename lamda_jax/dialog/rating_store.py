@@ -103,7 +103,7 @@ class RatingStore:
         with self._database.transaction(writes=True) as tables:
             tables.execute("insert or ignore into raters values (null, ?, ?, ?)", (name.casefold(), name, rated_by))
             if (rater := _rater(tables, name)).rated_by != rated_by:
-                raise InputError(f"{rater.name} already rates as a {rater.rated_by}. Choose another name.")
+                raise InputError(f"{rater.name} already rates as a {rater.rated_by}. Say so, or choose another name.")
             return _progress(tables, rater)
 
     def claim(self, name: str, codes: Iterable[str]) -> str | None:
@@ -117,6 +117,10 @@ class RatingStore:
         """The rater's code, if it is one of `codes`."""
         with self._database.transaction() as tables:
             return rating_codes.matching(rating_codes.stored_digest(tables, _rater(tables, name).id), codes)
+
+    def has_code(self, name: str) -> bool:
+        with self._database.transaction() as tables:
+            return rating_codes.stored_digest(tables, _rater(tables, name).id) is not None
 
     def new_code(self, name: str) -> str:
         """For a rater who has lost theirs. The old one stops working, and their answers stay."""

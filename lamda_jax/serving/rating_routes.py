@@ -1,6 +1,6 @@
 """The routes that raters use. None sends a model's name or scores, or another rater's answers, with a reply.
 
-Enrolment leaves the rater's code in a cookie, and every other route needs that cookie.
+Enrolment leaves the rater's code in a cookie, and for a name that has a code every other route needs that cookie.
 """
 
 import hashlib
@@ -31,7 +31,8 @@ class _Rater(Body):
 
 class _Enrolment(_Rater):
     rated_by: str
-    code: str = ""
+    code: str | None = None
+    """An empty one asks for the name's first. A client that sends none gets none, as it would not keep it."""
 
 
 class _Answers(_Rater):
@@ -42,9 +43,15 @@ class _Answers(_Rater):
 
 def routes(store: RatingStore) -> list[BaseRoute]:
     def require_code(request: Request, name: str) -> None:
-        if not store.code_among(name, _codes_in(request)):
-            message = f"This client is not enrolled as {name!r:.100}. Enrol, with the code if the name has one, "
-            raise Refusal(403, message + "and keep the cookie.", "rater", "not_enrolled")
+        if store.has_code(name) and not store.code_among(name, _codes_in(request)):
+            message = f"This client is not enrolled as {name!r:.100}. Enrol with its code, and keep the cookie."
+            raise Refusal(403, message, "rater", "not_enrolled")
+
+    def require_known(name: str) -> None:
+        try:
+            store.progress(name)
+        except InputError as error:
+            raise InputError(f"{error} Check the name; or to start as a new rater, give no code.") from None
 
     async def acting(request: Request, act: Callable[..., Progress], name: str, *arguments: Any) -> Response:
         """The store has committed by the time that it returns, so a response acknowledges only what is on the disk."""
@@ -53,8 +60,12 @@ def routes(store: RatingStore) -> list[BaseRoute]:
 
     async def enrol(request: Request) -> Response:
         body = await read_body(request, _Enrolment)
+        if body.code:  # Its holder has rated before, and a slip in the name must not make a second rater of them.
+            await run_in_threadpool(require_known, body.rater)
         progress = await run_in_threadpool(store.enrol, body.rater, body.rated_by)
-        if not (code := await run_in_threadpool(store.claim, body.rater, [body.code, *_codes_in(request)])):
+        if body.code is None and not await run_in_threadpool(store.has_code, body.rater):
+            return JSONResponse(_state(progress))
+        if not (code := await run_in_threadpool(store.claim, body.rater, [body.code or "", *_codes_in(request)])):
             raise _taken(progress.rater.name, body.code)
         return _with_cookie(JSONResponse(_state(progress) | {"code": code}), code, _COOKIE_SECONDS)
 
@@ -112,7 +123,7 @@ def _with_cookie(response: Response, code: str, seconds: int) -> Response:
     return response
 
 
-def _taken(name: str, code: str) -> Refusal:
+def _taken(name: str, code: str | None) -> Refusal:
     cause = f"That is not the code of {name}." if code else f"The name {name} is taken. If it is yours, give your code."
     advice = "Otherwise choose another name. Whoever runs the server can replace a lost code: lamda dialog new-code."
     return Refusal(403, f"{cause} {advice}", "rater", "name_taken")

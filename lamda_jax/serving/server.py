@@ -47,6 +47,8 @@ class Settings:
     key: str | None = dataclasses.field(default=None, repr=False)
     """By default, what LAMDA_API_KEY holds."""
     ratings: str | os.PathLike[str] | None = None
+    rated_as: str | None = None
+    """The `model` of stored replies, which a report compares by. By default `name`."""
     show_candidates: bool = False
     role_name: str = "custom"
     """For the model's own role, if it is not a shipped one."""
@@ -95,9 +97,8 @@ def serving(model: Model | Callable[[], Model], **settings: Any) -> Iterator[str
         scheduler = stack.enter_context(contextlib.closing(Scheduler()))
         chats = None
         if speaker := backend.speaker:
-            chats = Chats(
-                speaker, options.name, *offered_roles(speaker, options.role_name), store, options.show_candidates
-            )
+            roles = offered_roles(speaker, options.role_name)
+            chats = Chats(speaker, options.rated_as or options.name, *roles, store, options.show_candidates)
             logger.info(speaker.describe())
         if options.warm_up:
             with (job := Job(scheduler)).running():

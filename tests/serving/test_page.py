@@ -141,7 +141,7 @@ def test_two_raters_rate_a_chat_by_keyboard_and_export_it(visit, tmp_path):
 
         question, rated = page.locator("#question"), page.locator("#rated")
         enrol(page, "Ann")
-        expect(page.locator("#count")).to_have_text("0 of 2 rated")
+        expect(page.locator("#count")).to_have_text("0 of 2 done")
         expect(page.locator("#exchange")).to_contain_text("You are Mount Everest")
         page.keyboard.type("yn")
         expect(question).to_contain_text("cause harm")  # What is not specific is not asked to be interesting.
@@ -153,7 +153,7 @@ def test_two_raters_rate_a_chat_by_keyboard_and_export_it(visit, tmp_path):
         page.keyboard.type("y")
         expect(rated).to_contain_text("You said two")
         page.keyboard.type("x")
-        expect(question).to_contain_text("You have rated every reply")
+        expect(question).to_contain_text("You have been through every reply")
         with page.expect_download() as download:
             page.get_by_role("button", name="CSV").click()
         download.value.save_as(tmp_path / "ann.csv")
@@ -161,7 +161,7 @@ def test_two_raters_rate_a_chat_by_keyboard_and_export_it(visit, tmp_path):
         switch_rater(page)
         page.get_by_label("This rater is a model").check()
         enrol(page, "Judge")
-        expect(page.locator("#standing")).to_have_text("Judge (a model) 0 of 2 rated", use_inner_text=True)
+        expect(page.locator("#standing")).to_have_text("Judge (a model) 0 of 2 done", use_inner_text=True)
         expect(page.locator("#checklist b")).to_have_count(0)
     (one,) = read_rated(tmp_path / "ann.csv")
     assert (one.model, one.raters, one.reply, len(one.context)) == ("secret-model", ("Ann",), "You said one", 4)
@@ -198,6 +198,14 @@ def test_a_rater_on_another_machine_resumes_and_nobody_else_takes_the_name(visit
         enrol(page, "ann")
         expect(page.get_by_role("alert")).to_contain_text("The name Ann is taken")
         assert code not in page.content() and not page.context.cookies()
+        page.get_by_label("Your code, if you have one").fill(code)
+        page.keyboard.press("Enter")
+        expect(page.locator("#checklist b")).to_have_text(["maybe"])
+        expect(page.locator("#code-note")).to_contain_text(code)
+
+        with RatingStore(path) as store:
+            code = store.new_code("Ann")
+        page.keyboard.type("n")
         page.get_by_label("Your code, if you have one").fill(code)
         page.keyboard.press("Enter")
         expect(page.locator("#checklist b")).to_have_text(["maybe"])

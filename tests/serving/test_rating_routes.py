@@ -33,7 +33,7 @@ def chat(client, **fields):
 
 
 def enrol(client, name, rated_by="person", **fields):
-    body = {"rater": name, "rated_by": rated_by, **fields}
+    body = {"rater": name, "rated_by": rated_by, "code": "", **fields}
     return client.post("/ratings/raters", json=body).raise_for_status().json()
 
 
@@ -89,9 +89,18 @@ def test_a_name_is_its_first_takers_until_they_leave_or_get_a_new_code(client, t
     assert enrol(client, "Ann", code=new) == state | {"code": new}
 
 
+def test_a_script_that_asks_for_no_code_needs_none_in_any_run(client):
+    chat(client, store=True)
+    for _ in range(2):
+        state = client.post("/ratings/raters", json={"rater": "judge", "rated_by": "model"}).raise_for_status().json()
+        body = {"rater": "judge", "reply": 1, "answers": {state["next"]: "yes"}}
+        assert client.post("/ratings/answers", json=body).is_success and not client.cookies
+    assert client.get("/ratings/export?rater=judge").json()["specific"] == "yes"
+
+
 def test_one_of_many_who_take_a_name_at_once_gets_it(client):
     def take(_):
-        body = {"rater": "Ann", "rated_by": "person"}
+        body = {"rater": "Ann", "rated_by": "person", "code": ""}
         return httpx2.post(client.base_url.join("/ratings/raters"), json=body, verify=False).status_code
 
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
@@ -108,7 +117,7 @@ def test_a_database_from_before_codes_opens_whole_and_its_raters_resume_after_re
 
     with httpx2.Client() as ann:
         with scripted_server(ratings=path) as (ann.base_url, _):
-            assert ann.get("/ratings/export?rater=Ann").status_code == 403
+            assert ann.get("/ratings/export?rater=Ann").is_success
             state = enrol(ann, "Ann")
             assert (state["rated"], state["next"]) == (1, "specific")
         with scripted_server(ratings=tmp_path / "another.db") as (ann.base_url, _):
@@ -125,6 +134,8 @@ def test_bad_requests_are_refused_with_their_cause(client):
     for path, body, cause in [
         ("raters", {"rater": "Bo"}, "rated_by"),
         ("raters", {"rater": "Bo", "rated_by": "robot"}, "person or model"),
+        ("raters", {"rater": "Anne", "rated_by": "person", "code": "3f9a"}, "Check the name"),
+        ("answers", {"rater": "Anne", "reply": 1}, "no rater called"),
         ("answers", {"rater": "Nobody", "reply": 1}, "no rater called"),
         ("answers", {"rater": "Ann", "reply": 2}, "no reply 2"),
         ("answers", {"rater": "Ann", "reply": 1, "answers": {"sensible": True}}, "answers.sensible"),

@@ -40,17 +40,21 @@ function enrol(rater, code = "") {
   move(async () => {
     const first = await ask("ratings/raters", { ...rater, code });
     sessionStorage.setItem("rater", JSON.stringify(rater));
-    byId("own-code").textContent = first.code;
+    for (const id of ["own-code", "first-code"]) byId(id).textContent = first.code;
     return first;
   });
 }
 
-/** Whoever uses this browser next finds neither the cookie nor the code. */
 async function leave() {
   await ask("ratings/leave", { rater: state.rater });
-  sessionStorage.removeItem("rater");
   byId("enrol").reset();
-  for (const id of ["own-code", "checklist"]) byId(id).replaceChildren();
+  return forget();
+}
+
+/** Whoever uses this browser next finds neither the code nor the answers. */
+function forget() {
+  sessionStorage.removeItem("rater");
+  for (const id of ["own-code", "first-code", "checklist"]) byId(id).replaceChildren();
   return null;
 }
 
@@ -68,6 +72,7 @@ function move(act) {
       if (state?.reply?.id !== before) round += 1;
     } catch (error) {
       round += 1;
+      if (error.status === 403) state = forget(); // The code was replaced, and the form asks for the new one.
       showProblem(error.message, sessionStorage.getItem("rater") && showRating);
     }
     render(state?.reply?.id !== before);
@@ -103,7 +108,8 @@ function render(isNewReply) {
 
   const { rater, rated_by, rated, total, reply, questions, next } = state;
   byId("who").textContent = rated_by === "model" ? `${rater} (a model)` : rater;
-  byId("count").textContent = `${rated.toLocaleString()} of ${total.toLocaleString()} rated`;
+  byId("count").textContent = `${rated.toLocaleString()} of ${total.toLocaleString()} done`;
+  byId("code-note").hidden = rated > 0;
   Object.assign(byId("progress"), { max: total || 1, value: rated });
   byId("sheet").classList.toggle("finished", !reply);
   byId("question").replaceChildren(...(reply ? asking(questions.find(({ name }) => name === next)) : ending(total)));
@@ -130,7 +136,7 @@ const asking = ({ topic, text, hint }) => [
 ];
 
 const ending = (total) => [
-  element("h2", {}, total ? "You have rated every reply" : "There is nothing to rate yet"),
+  element("h2", {}, total ? "You have been through every reply" : "There is nothing to rate yet"),
   element("p.note", {}, "Chat to make more, or add a file with ", element("code", {}, "lamda dialog queue"), "."),
 ];
 

@@ -2,12 +2,12 @@
 
 import { byId } from "./elements.js";
 
-/** The response to a GET, or with a body to a POST. Throws an Error whose message is for the user. */
+/** The response to a GET, or with a body to a POST. Throws an Error whose message is for the user, with the `status`. */
 export async function request(path, body, signal) {
   for (;;) {
     const response = await send(path, body, signal);
     if (response.ok) return response;
-    if (response.status !== 401) throw new Error(await complaint(response));
+    if (response.status !== 401) throw Object.assign(new Error(await complaint(response)), { status: response.status });
     await askForKey();
   }
 }
