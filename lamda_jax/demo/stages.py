@@ -96,6 +96,7 @@ def tune_agent(folder: DemoFolder) -> str:
     paths = {f"{name.upper()}_PATH": examples / f"{name}.jsonl" for name in ("ratings", "dialogs", "transcripts")}
     settings = {
         "EPOCHS": 5,
+        "Schedule.peak": 0.001,  # At three times this, the first stage may undo the copying that tools need.
         "DialogTuning.choice_weight": 2,
         "DialogTuning.rehearsal": 0.3,
         "Optimizer.b2": 0.95,
