@@ -59,14 +59,14 @@ def test_four_hosts_train_as_one_does_and_each_saves_its_share(workspace):
 
 
 COUNT_WHAT_IS_READ = """
-import dataclasses, sys
+import dataclasses, os
 from lamda_jax.run_folder import RunFolder
 whole = RunFolder.model
 def model(folder, step):
     stored = whole(folder, step)
     def read(name, index):
         part = stored.read(name, index)
-        print("read", part.size, file=sys.stderr)
+        os.write(2, b"read %d\\n" % part.size)  # In one piece, since several threads read.
         return part
     return dataclasses.replace(stored, read=read)
 RunFolder.model = model
