@@ -206,9 +206,17 @@ def test_a_rater_on_another_machine_resumes_and_nobody_else_takes_the_name(visit
         with RatingStore(path) as store:
             code = store.new_code("Ann")
         page.keyboard.type("n")
+        expect(page.get_by_role("alert")).to_contain_text("Give your code to go on")
         page.get_by_label("Your code, if you have one").fill(code)
         page.keyboard.press("Enter")
         expect(page.locator("#checklist b")).to_have_text(["maybe"])
+
+        (second := page.context.new_page()).goto(url)
+        enrol(give_key(second), "Ann")
+        switch_rater(second)
+        expect(page.get_by_label("Your name")).to_be_visible()
+        expect(page.get_by_label("Your code, if you have one")).to_have_value("")
+        assert code not in page.content()
 
 
 def test_keys_typed_ahead_count_for_the_reply_on_screen_alone(visit, tmp_path):

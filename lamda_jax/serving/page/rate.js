@@ -7,6 +7,7 @@ let isOn; // Whether the server keeps ratings.
 let state = null; // The server's latest word on this rater, as /ratings/next gives it.
 let queue = Promise.resolve(); // Moves wait for one another, so that fast typing loses none.
 let round = 0; // Counts new replies and failures. A move that was made before one is stale.
+const otherTabs = new BroadcastChannel("raters who left");
 
 export function startRating(model) {
   isOn = model.lamda.ratings;
@@ -27,6 +28,7 @@ export function startRating(model) {
     button.onclick = () => download(button.dataset.format);
   }
   addEventListener("keydown", pressShortcut);
+  otherTabs.onmessage = ({ data: rater }) => rater === state?.rater && move(forget);
 }
 
 export function showRating() {
@@ -40,6 +42,7 @@ function enrol(rater, code = "") {
   move(async () => {
     const first = await ask("ratings/raters", { ...rater, code });
     sessionStorage.setItem("rater", JSON.stringify(rater));
+    byId("code").value = ""; // The form returns when the rater is signed out, and must not hand the code on.
     for (const id of ["own-code", "first-code"]) byId(id).textContent = first.code;
     return first;
   });
@@ -47,6 +50,7 @@ function enrol(rater, code = "") {
 
 async function leave() {
   await ask("ratings/leave", { rater: state.rater });
+  otherTabs.postMessage(state.rater);
   byId("enrol").reset();
   return forget();
 }
@@ -72,8 +76,11 @@ function move(act) {
       if (state?.reply?.id !== before) round += 1;
     } catch (error) {
       round += 1;
-      if (error.status === 403) state = forget(); // The code was replaced, and the form asks for the new one.
-      showProblem(error.message, sessionStorage.getItem("rater") && showRating);
+      // The code was replaced, or its cookie is gone. The server's words for that are meant for programs.
+      const wasDropped = state && error.status === 403;
+      if (error.status === 403) state = forget();
+      const message = wasDropped ? "You were signed out. Give your code to go on." : error.message;
+      showProblem(message, sessionStorage.getItem("rater") && showRating);
     }
     render(state?.reply?.id !== before);
   });
