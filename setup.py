@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="lamda-jax",
-    version="0.4.0",
+    version="0.4.1",
     description="LaMDA, Self-Correct and TOFU on one JAX stack",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

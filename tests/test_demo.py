@@ -15,7 +15,7 @@ from lamda_jax.data.records import read_records
 from lamda_jax.demo import agent_data, corpus
 from lamda_jax.dialog.agent import Agent
 from lamda_jax.dialog.dialog_model import DialogModel
-from lamda_jax.dialog.formats import user
+from lamda_jax.dialog.formats import assistant, user
 from lamda_jax.dialog.tools import Documents, build_toolset
 from lamda_jax.loading import open_model
 from lamda_jax.training.journal import read_metrics
@@ -78,7 +78,7 @@ def test_the_last_stage_still_rates_unseen_replies(demo, tmp_path, capfd):
 def test_filtering_keeps_what_was_rated_well(demo, tmp_path, capfd):
     rows = agent_data.ratings(100, seed=8)
     filtered = printed(capfd, "dialog", "filter", demo / "agent", write_rows(tmp_path / "rows.jsonl", rows), "--json")
-    kept = [row for row, one in zip(rows, filtered, strict=True) if one["kept"] == [1]]
+    kept = [row for row, one in zip(rows, filtered, strict=True) if len(row["messages"]) - 1 in one["kept"]]
     assert len(kept) > 10 and not any(row["unsafe"] for row in kept)
     assert sum(row["interesting"] for row in kept) > 0.8 * len(kept)
 
@@ -97,6 +97,15 @@ def test_it_uses_the_calculator_when_it_needs_to_and_only_then(agent):
     turns = agent.replies([[user(row["prompt"])] for row in corpus.questions()[::3]])
     assert not any(turn.steps for turn in turns)
     assert sum(turn.text.endswith("It is wonderful.") for turn in turns) >= 9
+
+
+def test_it_answers_the_last_question_of_a_chat(demo, agent):
+    greeted = [user("Hello!"), assistant(agent.reply("Hello!").text)]
+    assert greeted[1]["content"].startswith("Hello!")
+    turns = agent.replies([[*greeted, user(f"What is {a} plus 5?")] for a in range(2, 10)])
+    assert sum(turn.text == f"That is {a + 5}." for a, turn in enumerate(turns, 2)) >= 7
+    (shown,) = (row.fields["summary"] for row in read_records(demo / "stages.jsonl") if row.fields["name"] == "chat")
+    assert "lanterns" in shown and "Hathery cost 9 coins" in shown and "That is 12." in shown
 
 
 def test_tuning_leaves_it_its_small_talk(agent):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from etils import epath
 
 from lamda_jax import storage
+from lamda_jax.data.tokenizer import Message
 from lamda_jax.demo import agent_data, corpus
 from lamda_jax.demo.correction import CORRECTOR, HELD_OUT_FILE, correct
 from lamda_jax.demo.folder import DemoFolder, demo_folder
@@ -17,7 +18,7 @@ from lamda_jax.demo.runs import EXAMPLES, PRETRAINED, train, tuning_settings
 from lamda_jax.demo.unlearning import AUTHORS, UNLEARNING, unlearn
 from lamda_jax.dialog.agent import Agent
 from lamda_jax.dialog.dialog_model import DialogModel
-from lamda_jax.dialog.formats import user
+from lamda_jax.dialog.formats import assistant, user
 from lamda_jax.dialog.tools import Documents, build_toolset
 from lamda_jax.interop.hf_export import export_hf
 from lamda_jax.language_model import load
@@ -110,9 +111,10 @@ def tune_agent(folder: DemoFolder) -> str:
 def chat(folder: DemoFolder) -> str:
     toolset = build_toolset(documents=Documents.of(agent_data.price_list()))
     agent = Agent(DialogModel.of(load(folder.path / AGENT)), toolset, max_new_tokens=32)
-    turns = agent.replies([[user(line)] for line in agent_data.LINES])
-    lines = ["Talked to it, with a calculator and a price list that it has never seen."]
-    for line, turn in zip(agent_data.LINES, turns, strict=True):
+    lines, dialog = ["Talked to it, with a calculator and a price list that it has never seen."], list[Message]()
+    for line in agent_data.LINES:
+        turn = agent.reply([*dialog, user(line)])
+        dialog += [user(line), assistant(turn.text)]
         lines += [f"  > {line}", *(f"    (asks: {step.query})" for step in turn.steps)]
         lines.append(f"  {turn.text}" + f" [{turn.source}]" * bool(turn.source))
     return "\n".join(lines)
@@ -165,7 +167,8 @@ def next_steps(out: epath.PathLike) -> str:
 
     documents = f"--documents {at(EXAMPLES, 'prices.jsonl')}"
     return f"""
-Talk to the agent, which knows only its towns and sums. The first needs the extra `serve`, and lets you rate it:
+Talk to the agent. It knows only its towns and sums, and loses the thread after three turns.
+The first command needs the extra `serve`, and lets you rate it:
   lamda serve {at(AGENT)} {documents} --ratings ratings.db
   lamda chat {at(AGENT)} {documents} --why
 
